@@ -83,6 +83,8 @@ def final_models(results):
 
 def assert_same_models(first, second, tolerance=0.0):
     """Compare the runs that `first` holds."""
-    theirs = final_models(second)
-    for run, model in final_models(first).items():
+    assert first.failures.empty, first.failures.to_string()
+    ours, theirs = final_models(first), final_models(second)
+    assert ours
+    for run, model in ours.items():
         np.testing.assert_allclose(model, theirs[run], rtol=0, atol=tolerance, err_msg=str(run))
