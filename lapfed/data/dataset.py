@@ -106,6 +106,10 @@ class Dataset:
     origins: Array | None = None
     """Where each training row really came from, as a position in `source_names`."""
     source_names: tuple[str, ...] = ()
+    test_origins: Array | None = None
+    """The same for each test row, if the test labels are the sources' own and so may be wrong."""
+    class_names: tuple[str, ...] = ()
+    """What the data calls each class, if not by its number."""
 
     @property
     def arrays(self) -> tuple[Array, Array, Array, Array]:
@@ -124,8 +128,9 @@ class Dataset:
 
     @cached_property
     def digest(self) -> str:
-        extras = ("" if extra is None else extra for extra in (self.human_labels, self.origins))
-        return digest(*self.arrays, *extras, *self.source_names)
+        optional = self.human_labels, self.origins, self.test_origins
+        extras = ("" if extra is None else extra for extra in optional)
+        return digest(*self.arrays, *extras, str((self.source_names, self.class_names)))
 
     @cached_property
     def test(self) -> Rows:
