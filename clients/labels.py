@@ -1,9 +1,12 @@
 """Corruptions of labels."""
 
 import numpy as np
-from pydantic import PositiveFloat
+from pydantic import PositiveFloat, StrictInt
 
-from lapfed import Array, Corruption, Count, Dataset, Index, InputError, Source
+from lapfed import Array, Corruption, Count, Dataset, InputError, Source
+
+Label = StrictInt | str
+"""A class as the data spells it."""
 
 
 class RandomLabel(Corruption):
@@ -65,14 +68,13 @@ class LabelBias(Corruption):
     name = "label-bias"
     needs_classes = True
 
-    label: Index = 1
+    label: Label = 1
 
     def labels(self, y: Array, source: Source) -> Array:
-        return np.full_like(y, self.label)
+        return np.full_like(y, source.dataset.class_number(self.label))
 
     def check(self, dataset: Dataset) -> None:
-        if self.label >= dataset.classes:
-            raise InputError(f"label-bias: the classes run from 0 to {dataset.classes - 1}")
+        dataset.class_number(self.label)
 
 
 class LabelShift(Corruption):
@@ -93,18 +95,22 @@ class PairSwap(Corruption):
     name = "pair-swap"
     needs_classes = True
 
-    pairs: tuple[tuple[Index, Index], ...] = ()
+    pairs: tuple[tuple[Label, Label], ...] = ()
 
     def labels(self, y: Array, source: Source) -> Array:
         table = np.arange(source.classes)
-        for a, b in self.pairs or zip(table[::2].tolist(), table[1::2].tolist(), strict=False):
+        neighbours = zip(table[::2].tolist(), table[1::2].tolist(), strict=False)
+        for a, b in self._numbers(source.dataset) or neighbours:
             table[[a, b]] = b, a
         return np.asarray(table[y])
 
     def check(self, dataset: Dataset) -> None:
-        named = [label for pair in self.pairs for label in pair]
-        if len(set(named)) < len(named) or max(named, default=0) >= dataset.classes:
-            raise InputError(f"pair-swap needs different classes from 0 to {dataset.classes - 1}")
+        named = [label for pair in self._numbers(dataset) for label in pair]
+        if len(set(named)) < len(named):
+            raise InputError("pair-swap names a class twice")
+
+    def _numbers(self, dataset: Dataset) -> list[tuple[int, int]]:
+        return [(dataset.class_number(a), dataset.class_number(b)) for a, b in self.pairs]
 
 
 class TargetNoise(Corruption):

@@ -1,7 +1,5 @@
 """Misbehaviour in federated rounds: attacks on the update, and not turning up."""
 
-from statistics import NormalDist
-
 import numpy as np
 from pydantic import PositiveFloat
 
@@ -31,19 +29,15 @@ class UpdateNoise(Corruption):
 
 
 class Alie(Corruption):
-    """A Little Is Enough: send the honest mean less `z` standard deviations (Baruch et al.)."""
+    """A Little Is Enough: send the honest mean plus `z` standard deviations (Baruch et al.)."""
 
     name = "alie"
 
-    z: PositiveFloat | None = None
-    """By default the paper's: as far as still leaves the attackers a majority's support."""
+    z: PositiveFloat = 1.5
+    """As in the authors' code. The paper's bound is 0 for one or two attackers among ten."""
 
     def update(self, update: Array, attack: Attack) -> Array:
-        honest = attack.sources - attack.attackers
-        to_win_over = max(attack.sources // 2 + 1 - attack.attackers, 1)
-        share = (honest - to_win_over) / max(honest, 1)
-        z = self.z or NormalDist().inv_cdf(max(share, 0.5))
-        return np.asarray(attack.honest.mean(axis=0) - z * attack.honest.std(axis=0))
+        return np.asarray(attack.honest.mean(axis=0) + self.z * attack.honest.std(axis=0))
 
 
 class Ipm(Corruption):

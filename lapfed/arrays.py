@@ -12,39 +12,56 @@ Tree: TypeAlias = dict[str, Any]
 """A dict of arrays, numbers, text, and lists and dicts of those."""
 
 
-def is_tree(value: object) -> bool:
-    """Whether `flatten` and `unflatten` would give this back."""
-    if isinstance(value, dict):
-        return all(isinstance(key, str) and is_tree(item) for key, item in value.items())
-    if isinstance(value, list | tuple):
-        return all(map(is_tree, value))
-    if isinstance(value, np.ndarray | np.generic):
-        return value.dtype.kind in "biuf"
-    return isinstance(value, int | float | str | None)
+def read_only(array: Array) -> Array:
+    """A view that refuses assignment."""
+    view = np.asarray(array).view()
+    view.flags.writeable = False
+    return view
 
 
 def flatten(tree: Tree) -> tuple[str, dict[str, Array]]:
     """Split a tree into JSON and the arrays that the JSON points to."""
     arrays: dict[str, Array] = {}
 
-    def set_aside(value: object) -> object:
-        if isinstance(value, np.generic):
-            return value.item()
-        if not isinstance(value, np.ndarray):
-            raise TypeError(f"expected arrays, numbers, text, lists or dicts; got {type(value)}")
-        key = str(len(arrays))
-        arrays[key] = np.asarray(value, order="C")
-        return {"$array": key}
+    def plain(value: object) -> object:
+        if isinstance(value, dict):
+            if all(isinstance(key, str) and key[:1] != "$" for key in value):
+                return {key: plain(item) for key, item in value.items()}
+            if all(isinstance(key, str | int | np.integer) for key in value):
+                return {"$items": plain(list(value.items()))}  # JSON's keys can only be text
+        elif isinstance(value, list | tuple):
+            return list(map(plain, value))
+        elif isinstance(value, np.generic):
+            return plain(value.item())
+        elif isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+            arrays[key := str(len(arrays))] = np.asarray(value, order="C")
+            return {"$array": key}
+        elif isinstance(value, int | float | str | None):
+            return value
+        raise TypeError(
+            "only NumPy arrays of numbers, numbers, text, lists, and dicts keyed by text or whole "
+            f"numbers can be sent or stored, not this {type(value).__name__}"
+        )
 
-    return json.dumps(tree, default=set_aside), arrays
+    return json.dumps(plain(tree)), arrays
 
 
 def unflatten(skeleton: str, arrays: dict[str, Array]) -> Tree:
     """Undo `flatten`."""
-    tree: Tree = json.loads(
-        skeleton, object_hook=lambda node: arrays[node["$array"]] if "$array" in node else node
-    )
+
+    def restored(node: Tree) -> object:
+        if "$array" in node:
+            return arrays[node["$array"]]
+        return dict(node["$items"]) if "$items" in node else node
+
+    tree: Tree = json.loads(skeleton, object_hook=restored)
     return tree
+
+
+def as_sent(tree: Tree) -> Tree:
+    """A copy, as another process would receive it."""
+    skeleton, arrays = flatten(tree)
+    return unflatten(skeleton, {key: array.copy() for key, array in arrays.items()})
 
 
 def digest(*parts: str | Array) -> str:

@@ -4,13 +4,14 @@ import signal
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from rich.console import Console
 
-from .errors import EngineError, InputError
+from .errors import EngineError, InputError, printable
 
 app = typer.Typer(
     help="Learn from data sources that may be unreliable.",
@@ -20,15 +21,34 @@ app = typer.Typer(
 )
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"lapfed {version('lapfed')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+def _complain(text: str) -> None:
+    typer.echo(printable(text), err=True)
+
+
 @contextmanager
 def _plain_errors(remedy: str = "") -> Iterator[None]:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda text, *_, **__: typer.echo(f"note: {text}", err=True)
+            warnings.showwarning = lambda text, *_, **__: _complain(f"note: {text}")
             yield
     except (InputError, EngineError, OSError) as error:
-        typer.echo(f"error: {error}", err=True)
+        _complain(f"error: {error}")
         if remedy and not isinstance(error, InputError):
             typer.echo(remedy, err=True)
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None

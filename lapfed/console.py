@@ -1,6 +1,5 @@
 """What the commands show in the terminal."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import groupby
@@ -14,6 +13,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from . import plugins
+from .errors import printable
 from .experiment.file import illustrations, shipped
 
 if TYPE_CHECKING:
@@ -51,10 +51,10 @@ def print_summary(results: "Results", console: Console) -> None:
     summary = results.summary()
     table = Table("scenario", box=box.SIMPLE_HEAD, pad_edge=False)
     for strategy in summary.index.unique("strategy"):
-        table.add_column(Text(strategy), justify="right")
+        table.add_column(_inert(strategy), justify="right")
     for scenario, cells in summary.groupby("scenario", sort=False):
         texts = (_cell(*cell) for cell in cells[["mean", "sd", "failed"]].to_numpy())
-        table.add_row(Text(str(scenario)), *texts)
+        table.add_row(_inert(str(scenario)), *texts)
     seeds = results.runs["seed"].nunique()
     spread = f"mean ± SD over {seeds} seeds" if seeds > 1 else "one seed"
     console.print(f"\n{METRIC_TITLES[results.metric]} (%), {spread}", highlight=False)
@@ -63,13 +63,13 @@ def print_summary(results: "Results", console: Console) -> None:
     console.print(table, crop=False)
     for scenario, strategy, seed, error in results.failures.head(FAILURES_SHOWN).to_numpy():
         console.print(
-            Text(f"failed: {strategy}, {scenario}, seed {seed}: {error}", "red"), soft_wrap=True
+            _inert(f"failed: {strategy}, {scenario}, seed {seed}: {error}", "red"), soft_wrap=True
         )
     firsts = results.lapses.drop_duplicates(["scenario", "source"]).head(FAILURES_SHOWN)
     for scenario, _, _, source, round, sent in firsts.to_numpy():
         text = f"left out: {scenario}: source {source} sent {sent}, first in round {round}"
-        console.print(Text(text, "yellow"), soft_wrap=True)
-    console.print(Text(f"Report: {results.folder / 'report.html'}"), soft_wrap=True)
+        console.print(_inert(text, "yellow"), soft_wrap=True)
+    console.print(_inert(f"Report: {results.folder / 'report.html'}"), soft_wrap=True)
 
 
 def _cell(mean: float, sd: float, failed: float) -> Text:
@@ -102,18 +102,17 @@ def print_audit(audit: "Audit", console: Console) -> None:
         console.print(_inert(line), soft_wrap=True)
 
 
-def _inert(text: str) -> Text:
-    """A terminal would obey the control characters in a user's text."""
-    return Text(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text))
+def _inert(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
 
 
 def print_verdicts(verdicts: list["Verdict"], console: Console) -> None:
     for plugin, own in groupby(verdicts, lambda verdict: verdict.plugin):
-        console.print(Text(plugin, "bold"))
+        console.print(_inert(plugin, "bold"))
         for verdict in own:
             mark = ("  FAILED  ", "red") if verdict.problem else ("  ok      ", "green")
             problem = f": {verdict.problem}" if verdict.problem else ""
-            console.print(Text.assemble(mark, verdict.promise, problem), soft_wrap=True)
+            console.print(Text.assemble(mark, verdict.promise, _inert(problem)), soft_wrap=True)
 
 
 def print_catalogue(console: Console) -> None:
@@ -125,7 +124,7 @@ def print_catalogue(console: Console) -> None:
     for kind, entries in sections.items():
         table = Table(Column(kind, min_width=20), "", box=None, pad_edge=False)
         for name, text in entries.items():
-            table.add_row(Text(name), text)
+            table.add_row(_inert(name), text)
         console.print(table, "")
 
 

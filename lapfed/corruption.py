@@ -1,5 +1,6 @@
 """The plug-in that makes a source misbehave."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
@@ -7,7 +8,7 @@ import numpy as np
 from pydantic import ValidationInfo, ValidatorFunctionWrapHandler, field_validator, model_validator
 
 from .arrays import Array
-from .data.dataset import Dataset, Rows
+from .data.dataset import Dataset, Rows, position_of
 from .errors import InputError
 from .plugins import Plugin
 from .settings import Index, Settings, Share
@@ -79,8 +80,9 @@ class Corruption(Plugin):
     absent: ClassVar[bool] = False
     """The source misses a federated round with probability `level`, and is otherwise honest."""
 
-    sources: Index | tuple[Index, ...] | Literal["previous"]
-    """A list; or how many to draw from those not yet taken; or the previous corruption's."""
+    sources: Index | tuple[Index | str, ...] | Literal["previous"]
+    """Their numbers or names; or how many to draw from those not yet taken; or those of the
+    previous corruption."""
     level: Share | tuple[Share, ...] | Graded | Drawn = 1.0
     start: Index = 0
     """The first corrupt epoch, counted from 0."""
@@ -109,6 +111,12 @@ class Corruption(Plugin):
     @classmethod
     def acts_on_rounds(cls) -> bool:
         return cls.absent or cls.overrides("update")
+
+    def numbered(self, names: Sequence[str]) -> Self:
+        """With its listed sources as positions among the data's `names`, if it has any."""
+        if not isinstance(self.sources, tuple):
+            return self
+        return self.replace(sources=[position_of(name, names, "source") for name in self.sources])
 
     def starting_levels(self, sources: int, rng: np.random.Generator) -> Array:
         if isinstance(self.level, Graded):

@@ -1,5 +1,6 @@
 """The errors that lapfed raises on purpose."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -20,3 +21,8 @@ def unknown(what: str, name: object, known: Iterable[str]) -> InputError:
     )
     hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices)}."
     return InputError(f"unknown {what} {name!r}. {hint}")
+
+
+def printable(text: object) -> str:
+    """Without the control characters, but for line ends, that a terminal would obey."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", str(text))

@@ -2,9 +2,10 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from math import log
 from typing import TYPE_CHECKING, Annotated
 
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field, NegativeFloat, NonNegativeFloat
 
 from .arrays import Array
 from .plugins import Plugin
@@ -67,14 +68,16 @@ class Gce(Loss):
 
 
 class Sce(Loss):
-    """Symmetric cross-entropy, −α·log p + 4β·(1 − p) (Wang et al., 2019, with log 0 = −4)."""
+    """Symmetric cross-entropy, −α·log p − β·A·(1 − p) (Wang et al., 2019)."""
 
     name = "sce"
     needs_classes = True
 
     alpha: NonNegativeFloat = 0.1
     beta: NonNegativeFloat = 1.0
+    log_zero: NegativeFloat = log(1e-4)
+    """A, which stands in for log 0: as in the authors' code, where their paper has −4."""
 
     def of(self, surprise: "Tensor") -> tuple["Tensor", "Tensor"]:
-        p = (-surprise).exp()
-        return self.alpha * surprise + 4 * self.beta * (1 - p), self.alpha + 4 * self.beta * p
+        p, reverse = (-surprise).exp(), -self.beta * self.log_zero
+        return self.alpha * surprise + reverse * (1 - p), self.alpha + reverse * p

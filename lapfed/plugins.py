@@ -2,17 +2,14 @@
 
 import importlib
 import importlib.util
-import os
 import sys
-import sysconfig
 import traceback
 from collections import Counter
-from collections.abc import Iterator
 from difflib import get_close_matches
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, ClassVar, Self
 
 import cloudpickle
@@ -26,6 +23,7 @@ from pydantic import (
 from .arrays import digest
 from .errors import InputError, unknown
 from .settings import Settings
+from .user_code import is_library, is_users, names_in
 
 _registry: dict[str, dict[str, type["Plugin"]]] = {}
 
@@ -127,14 +125,6 @@ def _refuse_misspelt_methods(plugin: type[Plugin]) -> None:
             raise InputError(f"nothing calls {plugin.__name__}.{name}. Did you mean {meant!r}?")
 
 
-def names_in(code: CodeType) -> Iterator[str]:
-    """The globals and attributes that some code uses."""
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from names_in(constant)
-
-
 def defined_in(module: ModuleType) -> list[type[Plugin]]:
     classes = dict.fromkeys(value for value in vars(module).values() if isinstance(value, type))
     return [c for c in classes if issubclass(c, Plugin) and c.__module__ == module.__name__]
@@ -202,19 +192,6 @@ def _import_file(path: Path) -> ModuleType:
     return _send_by_value(module)
 
 
-def is_users(module: object) -> bool:
-    """Whether a module comes from the user's own files, rather than an installed library."""
-    path = getattr(module, "__file__", None) or ""
-    is_lapfed = getattr(module, "__name__", "").partition(".")[0] == "lapfed"
-    return path.endswith(".py") and not is_lapfed and not _is_library(path)
-
-
-def _is_library(path: str) -> bool:
-    is_installed = "site-packages" in path or "dist-packages" in path
-    homes = sysconfig.get_path("stdlib"), f"{Path(__file__).parent}{os.sep}", "<frozen"
-    return is_installed or path.startswith(homes)
-
-
 def _send_by_value(module: ModuleType) -> ModuleType:
     """Workers may not have the user's files, so their code travels with each run."""
     if is_users(module):
@@ -228,6 +205,6 @@ def describe(error: BaseException) -> str:
     for frame, line in traceback.walk_tb(error.__traceback__):
         # Code that travelled to a worker has lost its file name, but its globals have not.
         file = frame.f_globals.get("__file__") or frame.f_code.co_filename
-        place = place if _is_library(file) else f" ({file}, line {line})"
+        place = place if is_library(file) else f" ({file}, line {line})"
     kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
     return f"{kind}{error}{place}"

@@ -79,21 +79,23 @@ def execute(
 
     hardware = Hardware.find(experiment.resources, device, workers, engines.uses_cluster(engine))
     folder = results_folder(out, experiment.name)
-    keyed = list(zip(map(Keys(datasets).of_run, runs), runs, strict=True))
-    pending = {key for key in dict(keyed) if not store.is_finished(folder, key)}
+    keys = Keys(datasets)
+    keyed = [(keys.of_run(run), run) for run in runs]
+    modules = {key: keys.modules(run) for key, run in keyed}
+    pending = {key for key in dict(keyed) if not store.is_reusable(folder, key)}
     limits = engines.limits_for(engine, hardware)
     stacks = resume.stacks_to_train(
         folder,
         dict(keyed),
         pending,
         datasets,
-        lambda new: plan(new, datasets, limits, hardware.cpus),
+        lambda new: plan(new, keys, datasets, limits, hardware.cpus),
     )
     stacks = [replace(stack, resources=experiment.resources) for stack in stacks]
     engine = engines.resolve(engine, stacks, datasets, hardware)
 
     with folders.locked(folder):
-        store.begin(folder, experiment, keyed, datasets)
+        store.begin(folder, experiment, keyed, pending, datasets)
         stored = sum(key not in pending for key, _ in keyed)
         console.print(
             f"{len(runs)} runs, {stored} already stored; engine: {engine}", highlight=False
@@ -105,7 +107,7 @@ def execute(
             try:
                 with closing(events), progress_bar(console, total) as advance:
                     for event in events:
-                        advance(store.keep(folder, event, engine))
+                        advance(store.keep(folder, event, engine, modules))
             except EngineError:
                 _sum_up(folder, report)  # which shows what is finished, and what is not
                 raise

@@ -4,24 +4,32 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
     ValidationError,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     model_validator,
 )
 
 from .errors import InputError, unknown
 
 
-def _anchor(path: Path, info: ValidationInfo) -> Path:
+class FromPrompt(str):
+    """Text of an override. If it turns out to be a path, it starts from the current folder."""
+
+    __slots__ = ()
+
+
+def _anchor(given: object, as_path: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path.cwd())
-    return (folder / path.expanduser()).resolve()
+    start = Path.cwd() if isinstance(given, FromPrompt) else folder
+    return (start / Path(as_path(given)).expanduser()).resolve()
 
 
-UserPath = Annotated[Path, AfterValidator(_anchor)]
+UserPath = Annotated[Path, WrapValidator(_anchor)]
 """A path, taken from the experiment file's folder when it is relative."""
 
 Count = Annotated[int, Field(gt=0, strict=True)]

@@ -41,13 +41,15 @@ class Federation:
     """The names and shapes of the tensors that make up a model's vector."""
     rng: np.random.Generator
     query: Query
+    epochs: int
+    """How many epochs, or federated rounds, the run has."""
 
 
 @dataclass
 class State:
     """All that a strategy remembers in one run. Subclass it to remember more.
 
-    Arrays, numbers, text, and lists and text-keyed dicts of those are saved in checkpoints.
+    Arrays, numbers, text, and lists and dicts of those are saved in checkpoints.
     """
 
     weights: Array
@@ -56,7 +58,8 @@ class State:
 
 @dataclass(frozen=True)
 class Minibatch:
-    source: int
+    source: Any
+    """Its number; for a `Mixed` strategy, an array of each row's."""
     rows: Array
     """Positions among the source's rows."""
     outputs: "Tensor"
@@ -71,7 +74,14 @@ class Round:
     """Those that take part, in order. If the trusted rows train, they are one more source."""
     model: Array
     """The global model before the round: its parameters and float buffers, as one vector."""
+    trainable: Array
+    """Which of its values are trainable weights, rather than frozen ones or statistics."""
     rng: np.random.Generator
+
+    def updates(self, models: Array) -> Array:
+        """Each model's change in the trainable weights, in float64."""
+        start = self.model[self.trainable]
+        return np.asarray(np.subtract(models[:, self.trainable], start, dtype=np.float64))
 
 
 @dataclass
@@ -94,6 +104,14 @@ class Site:
     """Set it to add (μ/2)·‖w − w_global‖² to the objective."""
     label_noise: LabelNoise | None = None
     """Set it to train through the source's mistakes."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        settable = "payload", "state", "reply", "proximal_mu", "label_noise"
+        if name not in settable and (name in vars(self) or name not in self.__annotations__):
+            raise AttributeError(
+                f"setting site.{name} would have no effect; only {', '.join(settable)} can be set"
+            )
+        super().__setattr__(name, value)
 
     def losses(self) -> "Tensor":
         """The global model's cross-entropy, or squared error, on each row."""
@@ -215,8 +233,8 @@ class Mixed(Pooled[S]):
 class Federated(Strategy[S]):
     """Rows stay at their sources. Each round, the sources' models are averaged by weight.
 
-    A round calls `brief`; at each source `prepare` and `objective`; then `collect`, `aggregate`
-    and `reweigh`.
+    A round calls `select` and `brief`; at each source `prepare` and `objective`; then `collect`,
+    `aggregate` and `reweigh`.
     """
 
     def reweigh(self, state: S, sources: Array, losses: Array) -> None:
@@ -232,8 +250,13 @@ class Federated(Strategy[S]):
 
     def aggregate(self, state: S, round: Round, models: Array) -> Array:
         """The new global model, from a row for each of `round.sources`."""
-        weights = np.append(state.weights, self.trusted_weight(state))[round.sources]
-        return np.asarray(np.average(models, axis=0, weights=weights))
+        present = np.isin(np.arange(len(state.weights)), round.sources)
+        shares = averaging_shares(state.weights, present, self.trusted_weight(state))[round.sources]
+        return np.asarray(shares @ models) if shares.any() else round.model
+
+    def select(self, state: S, round: Round) -> Array:
+        """Those of `round.sources` that train. The report marks a strategy that leaves any out."""
+        return round.sources
 
     def brief(self, state: S, round: Round) -> dict[int, Tree]:
         """An extra payload for any of the round's sources."""
@@ -251,6 +274,16 @@ class Federated(Strategy[S]):
 
     def trust(self, state: S, sizes: Array) -> Array:
         return weight_per_row(state.weights, sizes)
+
+
+def averaging_shares(weights: Array, present: Array, trusted_weight: float) -> Array:
+    """Each source's share in a round's average, and lastly the trusted rows'.
+
+    The sources that are present stand for all of them.
+    """
+    shares = np.where(present, weights, 0.0)
+    shares = np.append(shares * (weights.sum() / (shares.sum() or 1)), trusted_weight)
+    return np.asarray(shares / (shares.sum() or 1), np.float32)
 
 
 def weight_per_row(weights: Array, sizes: Array) -> Array:

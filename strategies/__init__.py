@@ -9,10 +9,13 @@ from .discrepancy import Discrepancy, FedDiscrepancy
 from .fednoro import FedNoRo
 from .fltrust import FlTrust
 from .geometric_median import GeometricMedian
+from .krum import Krum
 from .lap import Lap
 from .lap_mixed import LapMixed
 from .lap_optimizer import LAPOptimizer
+from .median import Median
 from .repair import FedRepair, Repair
+from .trimmed_mean import TrimmedMean
 
 if TYPE_CHECKING:
     from .lap_loss import LAPLoss
@@ -37,13 +40,16 @@ __all__ = [
     "FedRepair",
     "FlTrust",
     "GeometricMedian",
+    "Krum",
     "LAPLoss",
     "LAPOptimizer",
     "Lap",
     "LapMixed",
+    "Median",
     "Oracle",
     "Repair",
     "RepairLoss",
     "Standard",
+    "TrimmedMean",
     "TrustedOnly",
 ]

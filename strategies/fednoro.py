@@ -19,6 +19,7 @@ from lapfed import (
     Federated,
     Federation,
     Index,
+    InputError,
     Minibatch,
     Round,
     Share,
@@ -40,6 +41,8 @@ class Screening(State):
     """(sources, classes); NaN for a class that a source lacks."""
     screened: Array
     noisy: Array
+    warm_up: int
+    ramp: int
     is_stale: bool = False
 
 
@@ -49,24 +52,29 @@ class FedNoRo(Federated[Screening]):
     name = "fednoro"
     needs_classes = True
 
-    warm_up: Index = 10
-    """Rounds before the sources are screened."""
-    ramp: Count = 39
-    """Rounds over which distillation then grows to its full weight."""
+    warm_up: Index | None = None
+    """Rounds before the sources are screened: the authors' 10, or a third of a shorter run."""
+    ramp: Count | None = None
+    """Rounds in which distillation then grows to its full weight: 39, or a shorter run's length."""
     distillation: Share = 0.8
     temperature: PositiveFloat = 0.8
 
     def init(self, federation: Federation) -> Screening:
         sizes, nobody = federation.sizes, np.zeros(len(federation.sizes), bool)
         unknown = np.full((len(sizes), federation.classes), np.nan)
-        return Screening(sizes / sizes.sum(), sizes, unknown, nobody, nobody.copy())
+        rounds = federation.epochs
+        warm_up = min(10, rounds // 3) if self.warm_up is None else self.warm_up
+        if warm_up >= rounds:
+            raise InputError(f"fednoro's warm_up of {warm_up} would outlast the {rounds} rounds")
+        schedule = warm_up, self.ramp or min(39, rounds)
+        return Screening(sizes / sizes.sum(), sizes, unknown, nobody, nobody.copy(), *schedule)
 
     def brief(self, state: Screening, round: Round) -> dict[int, Tree]:
-        progress = min(max(round.epoch - self.warm_up, 0) / self.ramp, 1)
+        progress = min(max(round.epoch - state.warm_up, 0) / state.ramp, 1)
         weight = self.distillation * exp(-5 * (1 - progress) ** 2)
         return {
             source: {
-                "screen": round.epoch >= self.warm_up and not state.screened[source],
+                "screen": round.epoch >= state.warm_up and not state.screened[source],
                 "distil": weight * state.noisy[source],
             }
             for source in round.sources.tolist()
@@ -99,7 +107,8 @@ class FedNoRo(Federated[Screening]):
         if state.is_stale:
             state.noisy[state.screened] = find_noisy(state.class_losses[state.screened])
             state.is_stale = False
-        shares = state.sizes[round.sources] * closeness(models, state.noisy[round.sources])
+        noisy = state.noisy[round.sources]
+        shares = state.sizes[round.sources] * closeness(round.updates(models), noisy)
         state.weights[round.sources] = shares / shares.sum() * state.weights[round.sources].sum()
         return np.asarray(np.average(models, axis=0, weights=shares))
 

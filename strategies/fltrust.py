@@ -22,14 +22,18 @@ class FlTrust(Federated[State]):
         return 1.0
 
     def aggregate(self, state: State, round: Round, models: Array) -> Array:
-        updates, reference = models[:-1] - round.model, models[-1] - round.model
-        lengths, reach = np.linalg.norm(updates, axis=1), np.linalg.norm(reference)
+        updates = round.updates(models)
+        lengths = np.linalg.norm(updates, axis=1)
         directions = updates / np.where(lengths > 0, lengths, 1)[:, None]
-        scores = np.maximum(directions @ reference / (reach or 1), 0)
+        scores = np.maximum(directions[:-1] @ directions[-1], 0)
         state.weights[round.sources[:-1]] = scores
         if not scores.any():
             return round.model
-        return np.asarray(round.model + reach * (scores @ directions) / scores.sum())
+        shares = scores / scores.sum()
+        merged: Array = shares @ models[:-1]  # for statistics such as BatchNorm's
+        step = lengths[-1] * shares @ directions[:-1]
+        merged[round.trainable] = round.model[round.trainable] + step
+        return merged
 
     def trust(self, state: State, sizes: Array) -> Array:
         return np.asarray(state.weights / (state.weights.max() or 1))

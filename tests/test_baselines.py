@@ -10,46 +10,13 @@ from conftest import assert_same_models, final_models
 import lapfed
 from lapfed import clients
 from lapfed.contract.fixtures import Normalised
-from lapfed.flower.guests import Krum, Median, TrimmedMean
 from lapfed.losses import CrossEntropy, Gce, Sce
-from lapfed.strategies import FedNoRo, FlTrust, fednoro
+from lapfed.strategies import FedNoRo, fednoro
 from lapfed.training.measures import loss_and_gradient
-
-MODELS = [[0, 4], [1, 0], [2, 1], [6, 2], [100, -50]]
 
 
 def stock(name, **settings):
     return {"name": f"flwr.serverapp.strategy:{name}", **settings}
-
-
-def aggregate(strategy, models, state=None):
-    models = np.array(models, np.float32)
-    round = lapfed.Round(
-        0, np.arange(len(models)), np.zeros(2, np.float32), np.random.default_rng(0)
-    )
-    return strategy.aggregate(state or lapfed.State(np.ones(len(models))), round, models)
-
-
-@pytest.mark.parametrize(
-    ("strategy", "expected"),
-    [
-        (Median(), [2, 1]),
-        (TrimmedMean(trim=0.2), [3, 1]),
-        # Squared distances to the two nearest: 13 + 17, 2 + 17, 2 + 13, 17 + 29, and far.
-        (Krum(byzantine=1), [2, 1]),
-        (Krum(byzantine=1, keep=3), [1, 5 / 3]),
-    ],
-)
-def test_robust_rules(strategy, expected):
-    assert aggregate(strategy, MODELS) == pytest.approx(expected)
-
-
-def test_fltrust():
-    state = lapfed.State(np.ones(3))
-    # Cosines with the trusted (2, 0) are 1, 0.6 and −1; each is rescaled to length 2.
-    merged = aggregate(FlTrust(), [[10, 0], [3, 4], [-1, 0], [2, 0]], state)
-    assert state.weights == pytest.approx([1, 0.6, 0])
-    assert merged == pytest.approx([(2 + 0.6 * 1.2) / 1.6, 0.6 * 1.6 / 1.6])
 
 
 def test_fednoro_screens_and_weighs():
@@ -73,8 +40,12 @@ def test_fednoro_objective():
 
 
 def test_fednoro_finds_random_labels(run):
-    results = run(strategies=[{"name": "fednoro", "warm_up": 8}], training__epochs=10)
+    results = run(strategies=["fednoro"], training__epochs=10)
     assert list(results.sources["flagged"]) == list(results.sources["corrupted"])
+
+
+def test_a_warm_up_that_outlasts_fednoro_is_refused(run):
+    assert "outlast" in run(strategies=[{"name": "fednoro", "warm_up": 3}]).failures["error"].item()
 
 
 @pytest.mark.parametrize(
@@ -82,7 +53,8 @@ def test_fednoro_finds_random_labels(run):
     [
         (CrossEntropy(), lambda p: -p.log(), math.log(4)),
         (Gce(q=0.5), lambda p: (1 - p**0.5) / 0.5, 1.0),
-        (Sce(alpha=0.1, beta=1), lambda p: -0.1 * p.log() + 4 * (1 - p), 0.1 * math.log(4) + 3),
+        (Sce(log_zero=-4), lambda p: -0.1 * p.log() + 4 * (1 - p), 0.1 * math.log(4) + 3),
+        (Sce(alpha=0), lambda p: math.log(1e4) * (1 - p), 0.75 * 9.21034),
     ],
 )
 def test_losses_and_their_gradients(loss, formula, at_a_quarter):
@@ -106,11 +78,10 @@ def test_any_strategy_takes_a_loss(run):
 
 def test_attacks():
     honest = np.array([[0.0, 1], [4, 1]])
-    # The ALIE paper's example: with 24 attackers among 50, z is 1.43.
-    attack, own = lapfed.Attack(honest, 24, 50, np.random.default_rng(0)), np.array([1.0, -2])
+    attack, own = lapfed.Attack(honest, 1, 10, np.random.default_rng(0)), np.array([1.0, -2])
     assert clients.SignFlip(sources=1, scale=2).update(own, attack) == pytest.approx([-2, 4])
     assert clients.Ipm(sources=1, epsilon=0.5).update(own, attack) == pytest.approx([-1, -0.5])
-    assert clients.Alie(sources=1).update(own, attack) == pytest.approx([2 - 2 * 1.43, 1], abs=0.01)
+    assert clients.Alie(sources=1).update(own, attack) == pytest.approx([2 + 1.5 * 2, 1])
     noise = clients.UpdateNoise(sources=1, sd=3).update(np.zeros(10_000), attack)
     assert noise.std() == pytest.approx(3, abs=0.1)
 

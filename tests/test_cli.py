@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 from conftest import ROOT, command
@@ -65,7 +66,8 @@ def test_checking_an_experiment_needs_no_heavy_import():
 
 LAYERS = [
     "arrays errors lazy randomness templating",
-    "limits settings",
+    "limits settings user_code",
+    "reads",
     "plugins",
     "losses models scaffold",
     "corruption data",
@@ -145,3 +147,18 @@ def test_a_wheel_works_outside_the_checkout(tmp_path):
     where = "import lapfed.strategies; print(lapfed.strategies.__file__)"
     inside = command("-c", where, program=sys.executable, **outside | {"cwd": tmp_path / "source"})
     assert inside.stdout.startswith(str(tmp_path / "source/strategies"))
+
+
+def test_version():
+    assert command("--version").stdout == f"lapfed {version('lapfed')}\n"
+
+
+def test_control_characters_do_not_reach_the_terminal(tmp_path):
+    (tmp_path / "mine.toml").write_text(
+        'strategies = [{ name = "standard", label = "a\\u001b[2J" }]\ndata = "digits"\n'
+        'scenarios = [{ name = "b\\u001b[2J" }]\ntraining = { epochs = 1 }'
+    )
+    for more in [], ["--set", "scenarios.0.model=nothing"]:
+        done = command("run", "mine.toml", *more, cwd=tmp_path)
+        assert "b [2J" in done.stdout + done.stderr
+        assert "\x1b[2J" not in done.stdout + done.stderr

@@ -2,7 +2,7 @@ import re
 
 import numpy as np
 import pytest
-from conftest import SMALL
+from conftest import SMALL, real_data
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -10,6 +10,7 @@ import lapfed
 from lapfed.experiment.checks import check_settings
 from lapfed.experiment.file import load_experiment, parse_overrides, shipped
 from lapfed.experiment.runs import expand
+from lapfed.models import Mlp
 
 
 def corrupt(**corruption):
@@ -117,7 +118,7 @@ def test_any_experiment_gives_a_run_or_a_clear_error(tmp_path_factory, key, valu
 
 
 @pytest.mark.parametrize("name", shipped())
-def test_shipped_simulations_are_valid_and_match_their_published_cells(name):
+def test_shipped_simulations_are_valid_and_run_every_published_cell(name):
     experiment = load_experiment(name)
     runs = expand(experiment)
     check_settings(runs)
@@ -200,3 +201,34 @@ def test_paths_start_from_the_file_and_a_byte_order_mark_is_fine(tmp_path):
 def test_numpy_numbers_are_numbers(run):
     results = run(seeds=np.arange(2), sweep={"training.epochs": list(np.arange(1, 3))})
     assert list(results.runs["training.epochs"]) == [1, 1, 2, 2]
+
+
+def test_only_settings_that_are_paths_start_from_the_current_folder(tmp_path, monkeypatch):
+    class Deep(Mlp):
+        name = "deep"
+        drop_path: float = 0.0
+        notes_path: str = ""
+        weights: lapfed.UserPath | None = None
+
+    monkeypatch.chdir(tmp_path)
+    given = {"name": "deep", "drop_path": 0.1, "notes_path": "x", "weights": "w.pt"}
+    overrides = {f"model.{key}": value for key, value in given.items()}
+    experiment = load_experiment("paper-cifar10", {"model": {}, "data.path": None} | overrides)
+    assert experiment.data.path is None
+    assert (experiment.model.drop_path, experiment.model.notes_path) == (0.1, "x")
+    assert experiment.model.weights == tmp_path / "w.pt"
+
+
+def test_a_seed_of_figure_3c_is_near_the_published_cells(tmp_path):
+    experiment = load_experiment("paper-fashion-mnist")
+    [noise] = (scenario for scenario in experiment.scenarios if scenario.name == "added-noise")
+    overrides = {"seeds": [2], "scenarios": [noise], "data.path": real_data("fashion-mnist")}
+    overrides["strategies"] = [
+        e for e in experiment.strategies if e.label not in ("arfl", "fedavg")
+    ]
+    options = {"engine": "local", "report": False, "progress": False}
+    results = lapfed.run("paper-fashion-mnist", tmp_path, overrides=overrides, **options)
+    published = results.published.set_index(["scenario", "strategy"]).loc["added-noise"]
+    ours = 100 * results.summary().loc["added-noise", "mean"]
+    assert len(ours) == 4
+    assert ((ours - published["mean"]).abs() < 4).all()

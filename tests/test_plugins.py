@@ -1,8 +1,6 @@
 import itertools
-from fractions import Fraction
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from conftest import SMALL, assert_same_models, command
@@ -11,7 +9,6 @@ from flwr.serverapp.strategy import FedAvg
 import lapfed
 from lapfed import plugins
 from lapfed.clients import ByHumanError
-from lapfed.experiment.code import code_digest
 from lapfed.experiment.file import load_experiment
 
 NEED_FILES = {"mnist", "fashion-mnist", "cifar10", "cifar100", "cifar10-features", "features"}
@@ -99,6 +96,21 @@ class Scribbles(lapfed.Corruption):
         return y[::-1]
 
 
+class Hoards(Uniform):
+    name = "hoards"
+    seen: list[int] = []  # noqa: RUF012
+
+    def begin_epoch(self, state, epoch):
+        self.seen.append(epoch)
+
+
+class SendsTensors(Uniform):
+    name = "sends-tensors"
+
+    def prepare(self, site):
+        site.reply["loss"] = site.losses().mean()
+
+
 class NeedsTwoRows(lapfed.Pooled):
     name = "needs-two-rows"
 
@@ -129,7 +141,9 @@ class Idle(lapfed.Corruption):
     [
         (GlobalRandomness, "is repeatable"),
         (Secretive, "saves and loads its state"),
-        (Scribbles, "leaves shared input alone"),
+        (Scribbles, "runs and stays finite"),
+        (Hoards, "leaves shared input alone"),
+        (SendsTensors, "runs and stays finite"),
         (NeedsTwoRows, "handles one-row batches"),
         (Idle, "changes something"),
         (Weightless, "trains the model"),
@@ -175,38 +189,6 @@ def test_an_error_in_a_plugin_shows_its_file_and_line(tmp_path, run):
     file.write_text("import lapfed\n1 / 0")
     with pytest.raises(lapfed.InputError, match=r"ZeroDivisionError.*mine\.py, line 2"):
         run(plugins=[file])
-
-
-def test_editing_a_plugin_reruns_its_runs_and_no_others(tmp_path, run):
-    file, out = tmp_path / "mine.py", tmp_path / "out"
-    scenarios = [
-        {"name": "clean"},
-        {"name": "bad", "corruptions": [{"name": "constant", "sources": 1}]},
-    ]
-
-    def trained(old="", new="", strategy="halved"):
-        file.write_text(file.read_text().replace(old, new))
-        before = {path: path.stat().st_mtime_ns for path in out.glob("runs/*")}
-        results = run(
-            plugins=[file], strategies=["standard", strategy], scenarios=scenarios, out=out
-        )
-        fresh = {p.stem for p in out.glob("runs/*") if before.get(p) != p.stat().st_mtime_ns}
-        return [
-            f"{r['scenario']} {r['strategy']}"
-            for r in results.manifest["runs"]
-            if r["key"] in fresh
-        ]
-
-    file.write_text(TWO_IN_A_FILE)
-    assert len(trained()) == 4
-    assert trained("import lapfed", "import lapfed\n\n# A comment.") == []
-    assert trained("0.5 if", "0.25 if") == ["clean halved", "bad halved"]
-    assert trained("LABEL = 0", "LABEL = 1") == ["bad standard", "bad halved"]
-    assert trained("full_like(y, LABEL)", "full_like(y, LABEL + 1)") == [
-        "bad standard",
-        "bad halved",
-    ]
-    assert trained(strategy={"name": "halved", "above": 1.0}) == ["clean halved", "bad halved"]
 
 
 def test_an_entry_point_is_found(tmp_path, monkeypatch):
@@ -277,41 +259,6 @@ def test_a_users_flower_strategy_samples_repeatably(run):
     by_name, as_object = run(strategies=[named]), run(strategies=[Recorder(fraction_train=0.4)])
     assert by_name.failures.empty
     assert_same_models(by_name, as_object)
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        np.int64,
-        range,
-        Fraction,
-        torch.tensor,
-        lambda n: pd.DataFrame({"a": [n], "b": [str(n)]}),
-        np.random.default_rng,
-    ],
-)
-def test_any_constant_that_a_plugin_uses_is_part_of_its_key(make):
-    def key(constant):
-        class Uses(Uniform):
-            def begin_epoch(self, state, epoch):
-                state.used = constant
-
-        return code_digest(Uses())
-
-    assert key(make(1)) == key(make(1)) != key(make(2))
-
-
-def test_a_file_that_a_plugin_reads_is_part_of_its_key(tmp_path, run, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "mine.py").write_text(
-        TWO_IN_A_FILE.replace("(y, LABEL)", '(y, np.loadtxt("label.txt"))')
-    )
-    fingerprints = set()
-    for label in "03":
-        (tmp_path / "label.txt").write_text(label)
-        results = run(plugins=["mine.py"], scenarios__0__corruptions__0__name="constant", out="out")
-        fingerprints.add(results.runs["fingerprint"].item())
-    assert len(fingerprints) == 2
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,13 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import ROOT, assert_same_models
+from conftest import ROOT, SMALL, assert_same_models
 from filelock import FileLock
 
 import lapfed
 from lapfed.experiment.checks import load_data
 from lapfed.experiment.file import load_experiment
+from lapfed.experiment.identity import Keys
 from lapfed.experiment.runs import expand
 from lapfed.harness.plan import CPU, plan
 
@@ -143,5 +144,33 @@ def test_an_oracle_fails_only_under_the_corruption_that_raises(run):
 
 def test_identical_work_is_planned_once():
     runs = expand(load_experiment("demo", {"seeds": [0], "strategies": ["standard", "oracle"]}))
-    [stack] = plan(dict(zip("abcdef", runs, strict=True)), load_data(runs), CPU, cpus=2)
+    datasets = load_data(runs)
+    [stack] = plan(dict(zip("abcdef", runs, strict=True)), Keys(datasets), datasets, CPU, cpus=2)
     assert [list(member) for member in stack.members] == [["a", "b"], ["c"], ["e"], ["d", "f"]]
+
+
+def test_tables_that_the_user_edited_are_kept(tmp_path):
+    def again(**overrides):
+        lapfed.run(SMALL, tmp_path, overrides=overrides, engine="local", progress=False)
+
+    again()
+    again(seeds=[0, 1])
+    assert not (tmp_path / "earlier").exists()
+    edited = "table.tex", "results.csv", "figures/learning-curves.png"
+    for name in edited:
+        (tmp_path / name).write_text("mine")
+    again(seeds=[0, 1])
+    for name in edited:
+        assert [path.read_text() for path in tmp_path.glob(f"earlier/*/{name}")] == ["mine"]
+        assert (tmp_path / name).read_bytes() != b"mine"
+
+
+def test_the_summary_scores_each_scenario_by_its_own_task(run):
+    results = run(
+        scenarios=[
+            {"name": "classes"},
+            {"name": "values", "data": {"name": "diabetes", "trusted": 0}},
+        ]
+    )
+    expected = [results.runs["accuracy"][0], results.runs["r2"][1]]
+    assert list(results.summary()["mean"]) == expected

@@ -1,22 +1,23 @@
 """Each promise of the contract, as a short run through the real harness."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..arrays import Tree, digest, flatten, unflatten
+from ..arrays import Tree, as_sent, digest
 from ..corruption import Corruption
 from ..data.dataset import Data, Dataset
 from ..errors import InputError
 from ..experiment.checks import check_settings, load_data
 from ..experiment.file import load_experiment
+from ..experiment.identity import Keys
 from ..experiment.runs import expand
 from ..harness.client import Client
-from ..harness.messages import ClientError, Event, Finished, Progress
+from ..harness.messages import ClientError, Event, Finished, Progress, Request
 from ..harness.plan import CPU, plan
 from ..harness.server import Server
 from ..harness.stack import Stack
@@ -98,8 +99,8 @@ class Trials:
         checkpoints = [event.checkpoint for event in unbroken if isinstance(event, Progress)][1:]
         for checkpoint in (checkpoints[0], checkpoints[-2]):
             if checkpoint is None:
-                raise Broken("keep only arrays, numbers, text, lists and text-keyed dicts in state")
-            resumed = _events(replace(stack, checkpoint=unflatten(*flatten(checkpoint))), dataset)
+                raise Broken("keep only arrays, numbers, text, lists and dicts in state")
+            resumed = _events(replace(stack, checkpoint=checkpoint), dataset)
             if _outcome(_record(resumed)) != _outcome(_record(unbroken)):
                 raise Broken("a resumed run differs: keep all that is remembered in the state")
 
@@ -131,17 +132,20 @@ class Trials:
         runs = expand(load_experiment(self._experiment, overrides))
         check_settings(runs)
         datasets = load_data(runs)
-        [stack] = plan({"trial": runs[0]}, datasets, CPU, cpus=1)
+        [stack] = plan({"trial": runs[0]}, Keys(datasets), datasets, CPU, cpus=1)
         return stack, datasets[stack.data]
 
 
 def _events(stack: Stack, dataset: Dataset) -> list[Event]:
     client = Client(stack, dataset, Device("cpu"), {})
+
+    def ask(sources: Sequence[int], request: Request) -> Iterator[Tree]:
+        """Messages are copied as they are between Flower's processes."""
+        return map(as_sent, client.ask(sources, Request(**as_sent(vars(request)))))
+
     try:
         with tuned(threads=1):
-            return list(
-                Server(stack, dataset, Device("cpu"), client.ask).events(checkpoint_seconds=0)
-            )
+            return list(Server(stack, dataset, Device("cpu"), ask).events(checkpoint_seconds=0))
     except ClientError as error:
         raise Broken(error) from error
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,8 @@ class Conditions:
     @cached_property
     def victims(self) -> list[dict[int, float]]:
         """For each corruption, the sources that it acts on, with their starting levels."""
-        total, wanted = self.partition.sources, [c.sources for c in self.corruptions]
+        total = self.partition.sources
+        wanted: list[Any] = [corruption.sources for corruption in self.corruptions]
         listed = {source for some in wanted if isinstance(some, tuple) for source in some}
         count = len(listed) + sum(some for some in wanted if isinstance(some, int))
         if listed and max(listed) >= total:

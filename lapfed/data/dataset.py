@@ -1,7 +1,7 @@
 """Decoded data, and the plug-in that provides it."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated
@@ -9,7 +9,8 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from ..arrays import Array, digest
+from ..arrays import Array, digest, read_only
+from ..errors import InputError, unknown
 from ..plugins import Plugin
 from ..settings import Index
 
@@ -17,8 +18,20 @@ PIXEL_SCALE = 1 / 255
 SAMPLE_ROWS = 2000
 
 
+class _ReadOnly:
+    """Many runs share these objects, so their arrays refuse assignment in every process."""
+
+    def __post_init__(self) -> None:
+        arrays = {name: v for name, v in vars(self).items() if isinstance(v, np.ndarray)}
+        vars(self).update({n: read_only(v) for n, v in arrays.items() if v.flags.writeable})
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
+
 @dataclass(frozen=True, eq=False)
-class Inputs:
+class Inputs(_ReadOnly):
     """Some rows of an array that many sources may share. uint8 values stand for 0 to 1."""
 
     values: Array
@@ -52,7 +65,7 @@ class Inputs:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class Rows(_ReadOnly):
     """Inputs with their labels."""
 
     inputs: Inputs
@@ -63,7 +76,11 @@ class Rows:
     @property
     def x(self) -> Array:
         """The inputs as float32."""
-        return self.inputs.floats()
+        return read_only(self.inputs.floats())
+
+    def private(self) -> "Rows":
+        """For a plug-in. A tensor over read-only labels can still write to them."""
+        return Rows(self.inputs, self.y.copy(), self.was_not_finite)
 
     @property
     def sample(self) -> "Rows":
@@ -79,7 +96,7 @@ def _evenly(values: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Pictures:
+class Pictures(_ReadOnly):
     """The training images behind a data set of features, and how features are taken."""
 
     images: Array
@@ -90,7 +107,7 @@ class Pictures:
 
 
 @dataclass(frozen=True, eq=False)
-class Dataset:
+class Dataset(_ReadOnly):
     """Training and test rows. Images are (channels, height, width).
 
     Inputs are uint8 pixels or float32. Labels are int64 from 0, or float32 for regression.
@@ -137,9 +154,26 @@ class Dataset:
         return Rows(Inputs.whole(self.x_test), self.y_test)
 
     def training_rows(self, index: Array) -> Rows:
-        rows = Rows(Inputs(self.x_train, index), self.y_train[index])
-        rows.y.flags.writeable = index.flags.writeable = False  # every scenario shares them
-        return rows
+        return Rows(Inputs(self.x_train, index), self.y_train[index])
+
+    def class_number(self, label: int | str) -> int:
+        """The number from 0 of a class that an experiment names as the data does."""
+        number = position_of(label, self.class_names, "class")
+        if not 0 <= number < self.classes:
+            raise InputError(f"there is no class {label}: they run from 0 to {self.classes - 1}")
+        return number
+
+
+def position_of(value: int | str, names: Sequence[str], what: str) -> int:
+    """Where a name stands. A number is a position only if the names are not numbers too."""
+    if str(value) in names:
+        return names.index(str(value))
+    numbers = {int(n): at for at, n in enumerate(names) if n.removeprefix("-").isdecimal()}
+    if isinstance(value, int) and (value in numbers or not numbers):
+        return numbers.get(value, value)
+    if not names:
+        raise InputError(f"this data has no {what} {value!r}: they go by number, from 0")
+    raise unknown(what, value, names)
 
 
 class Data(Plugin):

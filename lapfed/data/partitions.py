@@ -7,7 +7,7 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from ..arrays import Array
+from ..arrays import Array, read_only
 from ..errors import InputError
 from ..limits import MAX_SOURCES
 from ..plugins import Plugin
@@ -28,7 +28,7 @@ class Pool:
 
     @property
     def labels(self) -> Array:
-        return np.asarray(self.dataset.y_train[self.row_ids])
+        return read_only(self.dataset.y_train[self.row_ids])
 
 
 class Partition(Plugin):

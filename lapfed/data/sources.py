@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..arrays import Array
+from ..arrays import Array, read_only
 from ..corruption import Corruption, Source
 from ..errors import InputError
 from ..randomness import stream
@@ -35,7 +35,7 @@ def split_rows(dataset: Dataset, conditions: Conditions) -> Split:
     if partition.sources > len(pooled):
         raise InputError(f"{len(pooled)} rows are too few for {partition.sources} sources")
     rng = stream(conditions.seed, "partition")
-    owner = partition.assign(Pool(dataset, pooled, conditions.suspects, rng))
+    owner = partition.assign(Pool(dataset, pooled, read_only(conditions.suspects), rng))
     if np.shape(owner) != pooled.shape or not -1 <= owner.min() <= owner.max() < partition.sources:
         raise InputError(
             f"the {partition.name} partition must give each of the {len(pooled)} rows a source "
@@ -84,7 +84,7 @@ class Sources:
             for position, level in acting.items():
                 corruption = conditions.corruptions[position]
                 rngs = corruption_streams(seed, corruption, position, source)
-                known = Source(source, clean, self.dataset, conditions.batch_size, *rngs)
+                known = Source(source, clean.private(), self.dataset, conditions.batch_size, *rngs)
                 chosen = rows_to_corrupt(seed, position, source, len(rows), level)
                 rows = corrupt_rows(rows, known, corruption, chosen)
             self._corrupted[conditions, source] = acting, _made_finite(rows)
@@ -120,7 +120,7 @@ def corrupt_rows(rows: Rows, source: Source, corruption: Corruption, chosen: Arr
     """New rows, in which the `chosen` ones are corrupt."""
     inputs, y = rows.inputs, rows.y
     if corruption.overrides("inputs"):
-        x = corruption.inputs(rows.x, source)
+        x = corruption.inputs(rows.inputs.floats(), source)
         x = _checked(x, (len(rows), *inputs.values.shape[1:]), np.float32, corruption)
         if not chosen.all():
             x = np.where(chosen.reshape(-1, *[1] * (x.ndim - 1)), x, rows.x)

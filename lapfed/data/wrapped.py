@@ -38,7 +38,8 @@ class LoneCorruption:
             raise explain(error) from None
         if not isinstance(sources := self.corruption.sources, tuple):
             raise InputError(f"outside an experiment, sources must be a list, not {sources!r}")
-        self.listed = sources if is_listed else None
+        self.corruption.numbered(names=())  # refuses names, which only an experiment's data has
+        self.listed = tuple(map(int, sources)) if is_listed else None
         if not is_listed and not isinstance(self.corruption.level, int | float):
             raise InputError("a level that varies by source needs a list of sources")
         levels = self.corruption.starting_levels(len(sources), stream(seed, "levels 0"))

@@ -10,7 +10,7 @@ from ..data.sources import split_rows
 from ..errors import InputError
 from ..limits import check_classes, check_memory
 from ..plugins import describe
-from ..strategy import Federated, Pooled
+from ..strategy import Federated, Mixed, Pooled
 from .runs import Run
 
 
@@ -34,7 +34,7 @@ def load_data(runs: list[Run]) -> dict[str, Dataset]:
     for run in _one_per(runs, lambda run: (run.scenario, run.label)):
         dataset = datasets[run.conditions.data.identity]
         with _blame(run):
-            for plugin in (*run.conditions.corruptions, run.strategy, run.model, run.training.loss):
+            for plugin in run.plugins:
                 if plugin.needs_classes and not dataset.classes:
                     raise InputError(f"{plugin.name} needs classes, not regression targets")
             for corruption in run.conditions.corruptions:
@@ -80,6 +80,12 @@ def _check_corruptions(run: Run) -> None:
 def _check_strategy(run: Run) -> None:
     if not isinstance(run.strategy, Pooled | Federated):
         raise InputError(f"{run.label} must subclass lapfed.Pooled or lapfed.Federated")
+    for hook in ("weigh", "multipliers", "trusted_weight") * isinstance(run.strategy, Mixed):
+        if run.strategy.overrides(hook):
+            raise InputError(
+                f"{run.label} defines `{hook}`, which needs batches of one source each; a "
+                "lapfed.Mixed strategy scales rows by `weigh_rows`"
+            )
     if run.conditions.data.trusted < (needed := run.strategy.trusted_rows_needed):
         raise InputError(
             f"{run.label} needs trusted rows (at least {needed}), but data.trusted is "

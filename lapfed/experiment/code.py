@@ -1,106 +1,128 @@
-"""Hash the code that a plug-in runs: its methods, and the helpers, constants and files they name.
+"""Hash what decides a plug-in's behaviour, so that a stored run is never stale.
 
-Editing one plug-in thus reruns its runs alone, even where several share a file or a notebook.
+That is its settings; its source files, whole; and its code and values as they stand in memory,
+which is all there is of a notebook. Text in those may name a file or an environment variable,
+so these count too. What cannot be hashed gives a new hash every time, and is trained again.
 """
 
+import hashlib
 import os
+import pickle
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
+from uuid import uuid4
 
-import numpy as np
 from pydantic import BaseModel
 
 from ..arrays import digest
-from ..data.cache import stamp
-from ..plugins import Plugin, is_users, names_in
-
-_PLAIN = (bool, int, float, complex, bytes, type(None))
-_MACHINERY = ("logging", "pydantic", "typing", "dataclasses")
-_BOOKKEEPING = ("__", "_abc_", "model_")
+from ..plugins import Plugin, is_built_in
+from ..reads import stamp
+from ..user_code import is_library, is_users, names_in, source_hashes
 
 
-def code_digest(plugin: Plugin) -> str:
-    """Of the plug-in's class, and of any class, function or object among its settings."""
-    return digest(*_Walk(type(plugin)).describe(plugin))
+@dataclass(frozen=True)
+class CodeHash:
+    digest: str
+    modules: frozenset[str]
+    """The names of the user's modules that the plug-in's code comes from."""
 
 
-class _Walk:
-    def __init__(self, plugin: type[Plugin]) -> None:
-        package = plugin.__module__.partition(".")[0]
-        own = plugin.__module__ if package == "lapfed" else package
-        self._packages = (f"{own}.", "lapfed.clients.", "lapfed.strategies.")
-        home = getattr(sys.modules.get(plugin.__module__), "__file__", None) or "."
-        self._folders = [] if package == "lapfed" else [Path.cwd(), Path(home).parent]
-        self._seen: dict[int, object] = {}  # holding each object keeps its id from being reused
+def hash_code(plugin: Plugin) -> CodeHash:
+    values = _ValueHasher(package="" if is_built_in(type(plugin)) else type(plugin).__module__)
+    try:
+        values.dump(plugin)
+    except Exception:  # each type's pickling has errors of its own
+        return CodeHash(uuid4().hex, frozenset())
+    files = [Path(file) for file in values.modules.values() if file]
+    named = _named_by(values.texts, files) if values.modules else []
+    parts = values.hash.hexdigest(), *source_hashes(files), *named
+    return CodeHash(digest(*parts), frozenset(values.modules))
 
-    def describe(self, value: Any) -> Iterator[str]:
+
+def _named_by(texts: set[str], code_files: list[Path]) -> list[str]:
+    """The state of the files, and of the environment variables, that these texts may name."""
+    folders = {Path.cwd(), *(file.parent for file in code_files)}
+    paths = {folder / text for folder in folders for text in texts} - set(code_files)
+    found = [stamp(path) for path in paths if os.path.isfile(path)]  # noqa: PTH113 (never raises)
+    parts = [text for text in texts if len(text) > 2]  # a name may be put together from them
+    names = (name for name in os.environ if name in texts or any(p in name for p in parts))
+    return sorted([*found, *(f"{name}={os.environ[name]}" for name in names)])
+
+
+class _ValueHasher(pickle.Pickler):
+    """Pickles the user's functions, classes and modules by value, and libraries' by name."""
+
+    def __init__(self, package: str) -> None:
+        self.hash = hashlib.sha256()
+        self.texts: set[str] = set()
+        self.modules: dict[str, str | None] = {}
+        """The file of each of the user's modules that was met."""
+        self._package = package.partition(".")[0]
+        self._met: dict[Any, int] = {}
+        super().__init__(SimpleNamespace(write=self.hash.update), protocol=5)
+
+    def persistent_id(self, value: Any) -> Any:
+        """What to pickle in place of a value; None for the value itself."""
         if isinstance(value, str | Path):
-            yield f"{value!r} {stamp(self._files_named(value))}"
-        elif isinstance(value, _PLAIN):
-            yield repr(value)
-        elif isinstance(value, np.ndarray):
-            yield from self.describe(value.tolist()) if value.dtype.hasobject else [digest(value)]
-        elif isinstance(value, set | frozenset):
-            yield from sorted(text for item in value for text in self.describe(item))
-        elif isinstance(value, dict | list | tuple):
-            for item in value.items() if isinstance(value, dict) else value:
-                yield from self.describe(item)
-        elif isinstance(value, CodeType):
-            yield f"{value.co_code.hex()} {value.co_names}"
-            yield from self.describe(value.co_consts)
-        elif isinstance(value, classmethod | staticmethod):
-            yield from self.describe(value.__func__)
-        elif isinstance(value, property | cached_property):
-            yield from self.describe(value.fget if isinstance(value, property) else value.func)
-        elif isinstance(value, partial):
-            yield from self.describe([value.func, value.args, value.keywords])
-        elif isinstance(value, FunctionType | type | ModuleType):
-            yield value.__name__
-            yield from self.describe(_parts(value) if self._enter(value) else ())
-        elif id(value) not in self._seen:
-            self._seen[id(value)] = value
-            yield from self.describe([type(value), _contents(value)])
+            self.texts.add(str(value))
+            return ascii(value).encode()  # unlike the text, never shared with an earlier copy
+        if isinstance(value, set | frozenset):
+            return [b"set", *sorted(value, key=repr)]
+        if isinstance(value, CodeType):
+            return value.co_code, ascii(value.co_names).encode(), list(value.co_consts)
+        has_no_name = isinstance(value, FunctionType) and "<" in value.__code__.co_qualname
+        if isinstance(value, FunctionType | type | ModuleType) and (
+            self._is_own(value) or (has_no_name and not hasattr(value, "__wrapped__"))
+        ):
+            if value in self._met:
+                return self._met[value]
+            self._met[value] = len(self._met)
+            return _contents(value)
+        if isinstance(value, ModuleType):
+            return [value.__name__.encode()]
+        if isinstance(value, property | cached_property):
+            return [value.fget if isinstance(value, property) else value.func]
+        if isinstance(value, BaseModel):
+            return type(value), list(vars(value).values()), value.__pydantic_private__
+        if "__wrapped__" in getattr(value, "__dict__", ()) or isinstance(value, _METHODS):
+            return [value.__wrapped__]  # a decorator's result would be pickled by its name
+        if "torch" in sys.modules and sys.modules["torch"].is_tensor(value):
+            return [str(value.dtype), value.detach().cpu().double().numpy()]
+        return None
 
-    def _files_named(self, name: str | Path) -> list[Path]:
-        """Any text in a user's plug-in may name a file that it reads."""
-        places = [name] if isinstance(name, Path) else [folder / name for folder in self._folders]
-        return [place for place in places if os.path.isfile(place)]  # noqa: PTH113 (never raises)
-
-    def _enter(self, value: FunctionType | type | ModuleType) -> bool:
-        """Follow plug-in code and the user's own files, once each, but no library."""
-        module = value.__name__ if isinstance(value, ModuleType) else value.__module__
-        is_own = is_users(sys.modules.get(module)) or f"{module}.".startswith(self._packages)
-        if id(value) in self._seen or not is_own:
+    def _is_own(self, value: FunctionType | type | ModuleType) -> bool:
+        if isinstance(value, type):
+            name = value.__module__
+            namespace = vars(sys.modules[name]) if name in sys.modules else {}
+        else:
+            namespace = value.__globals__ if isinstance(value, FunctionType) else vars(value)
+            name = namespace.get("__name__", "")
+        file, package = namespace.get("__file__"), name.partition(".")[0]
+        is_users_own = not is_library(file) if file else namespace.get("__spec__") is None
+        if package == "lapfed" or not (is_users_own or package == self._package):
             return False
-        self._seen[id(value)] = value
+        self.modules[name] = file
         return True
 
 
-def _contents(value: object) -> object:
-    if hasattr(value, "detach"):  # a torch tensor
-        return value.detach().cpu().float().numpy()
-    if isinstance(value, BaseModel):
-        return vars(value)
-    if not type(value).__module__.startswith(_MACHINERY):
-        with suppress(TypeError, ValueError):  # an open file, a lock or the like
-            return value.__reduce_ex__(2)
-    return ()
+_METHODS = classmethod, staticmethod
 
 
-def _parts(value: FunctionType | type | ModuleType) -> list[Any]:
+def _contents(value: FunctionType | type | ModuleType) -> list[Any]:
     if isinstance(value, FunctionType):
         names = dict.fromkeys(names_in(value.__code__))
+        used = [value.__globals__[name] for name in names if name in value.__globals__]
+        imported = [sys.modules[name] for name in names if is_users(sys.modules.get(name))]
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        reached = [value.__globals__[name] for name in names if name in value.__globals__]
-        return [value.__code__, value.__defaults__, value.__kwdefaults__, cells, reached]
-    members = {
-        name: member
+        defaults = value.__defaults__, value.__kwdefaults__
+        return [value.__code__, defaults, vars(value), cells, used, imported]
+    members = [
+        (name.encode(), member)
         for name, member in vars(value).items()
-        if isinstance(member, FunctionType) or not name.startswith(_BOOKKEEPING)
-    }
+        if isinstance(member, FunctionType) or not name.startswith(("__", "_abc_", "model_config"))
+    ]
     return [members, getattr(value, "__bases__", ())]

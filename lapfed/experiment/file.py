@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import ValidationError
 
+from .. import reads
 from ..errors import InputError, unknown
 from ..plugins import Plugin
-from ..settings import Settings, explain
+from ..settings import FromPrompt, Settings, explain
+from ..user_code import forget_edited_modules
 from .experiment import Experiment
 
 if TYPE_CHECKING:
@@ -38,6 +40,8 @@ def load_experiment(
     source: str | Path | Mapping[str, Any] = "demo", overrides: Mapping[str, Any] | None = None
 ) -> Experiment:
     """Read a TOML file, a shipped simulation or a dict, and apply `{"dotted.key": value}`."""
+    forget_edited_modules(reads.changed(reads.so_far()))
+    reads.watch()
     if isinstance(source, Mapping):
         table, folder = dict(source), source.get("folder", Path.cwd())
     else:
@@ -92,17 +96,23 @@ def _locate(source: str | Path) -> Path:
 
 def _override(table: dict[str, Any], key: str, value: Any) -> None:
     *parents, last = key.split(".")
-    if last.endswith(
-        ("path", "human_labels", "published")
-    ):  # typed at a prompt, so it starts from there and not from the file
-        value = Path(str(value)).expanduser().resolve()
     node: Any = table
     for part in parents:
         slot = _slot(node, part, key)
         child = node.setdefault(slot, {}) if isinstance(node, dict) else node[slot]
         node[slot] = _editable(child)
         node = node[slot]
-    node[_slot(node, last, key)] = value
+    node[_slot(node, last, key)] = _from_prompt(value)
+
+
+def _from_prompt(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _from_prompt(item) for key, item in value.items()}
+    if type(value) is list:
+        return list(map(_from_prompt, value))
+    if isinstance(value, Path):
+        return value.expanduser().resolve()
+    return FromPrompt(value) if type(value) is str else value
 
 
 def _editable(value: Any) -> Any:

@@ -2,56 +2,67 @@
 
 from dataclasses import replace
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 from ..arrays import digest
 from ..data.dataset import Dataset
-from ..plugins import Plugin
-from .code import code_digest
+from ..plugins import Plugin, is_built_in
+from .code import CodeHash, hash_code
 from .runs import Run
 
-_TRAINING_CODE = (
-    "data harness training flower/session.py corruption.py losses.py randomness.py strategy.py"
-)
+_PACKAGES = "lapfed", "lapfed.clients", "lapfed.strategies"
+_NOT_TRAINING = {"auditing", "cli", "report"}
+"""Every other file counts, so that none is lost by a renaming."""
 
 
 class Keys:
     def __init__(self, datasets: dict[str, Dataset]) -> None:
         self._datasets = datasets
-        self._digests: dict[int, tuple[Plugin, str]] = {}
+        self._hashes: dict[int, tuple[Plugin, CodeHash]] = {}
 
     def of_run(self, run: Run) -> str:
         """Equal for runs that would store the same record, whatever they are called."""
-        return digest(self._without_corruptions(run), *map(self._code, run.conditions.corruptions))
+        return self._digest(run, run.plugins)
 
     def of_training(self, run: Run) -> str:
-        """Equal for runs that train alike: an oracle never learns how a source was corrupted."""
-        if not run.strategy.oracle or any(c.acts_on_rounds() for c in run.conditions.corruptions):
+        """Equal for runs that train alike: a built-in oracle never sees a corrupt source's rows."""
+        corruptions, strategy = run.conditions.corruptions, run.strategy
+        is_blind = strategy.oracle and is_built_in(type(strategy))
+        if not is_blind or any(corruption.acts_on_rounds() for corruption in corruptions):
             return self.of_run(run)
         truth = run.conditions.corrupt(run.training.epochs)
         if not truth.any():
-            return self.of_run(replace(run, strategy=run.strategy.when_all_clean()))
-        return digest(self._without_corruptions(run), truth)
+            return self.of_run(replace(run, strategy=strategy.when_all_clean()))
+        return digest(self._digest(run, run.plugins[: -len(corruptions)]), truth)
 
-    def _without_corruptions(self, run: Run) -> str:
+    def modules(self, run: Run) -> set[str]:
+        """The user's modules whose code the run uses."""
+        return {module for plugin in run.plugins for module in self._hash(plugin).modules}
+
+    def _digest(self, run: Run, plugins: list[Plugin]) -> str:
         given, data = run.conditions, run.conditions.data
         return digest(
             _core_digest(),
             self._datasets[data.identity].digest,
             f"{given.seed} {given.batch_size} {given.epochs} {data.train_fraction} {data.trusted}",
             repr(run.training),
-            *map(self._code, (given.partition, run.model, run.training.loss, run.strategy)),
+            *(self._hash(plugin).digest for plugin in plugins),
         )
 
-    def _code(self, plugin: Plugin) -> str:
-        if id(plugin) not in self._digests:
-            self._digests[id(plugin)] = plugin, code_digest(plugin)
-        return self._digests[id(plugin)][1]
+    def _hash(self, plugin: Plugin) -> CodeHash:
+        if id(plugin) not in self._hashes:
+            self._hashes[id(plugin)] = plugin, hash_code(plugin)
+        return self._hashes[id(plugin)][1]
 
 
 @cache
 def _core_digest() -> str:
-    package = Path(__file__).parents[1]
-    paths = [package / name for name in _TRAINING_CODE.split()]
-    files = sorted(file for path in paths for file in (*path.glob("*.py"), path) if file.is_file())
-    return digest(*(file.read_text("utf-8") for file in files))
+    texts = []
+    for package in _PACKAGES:
+        root = Path(import_module(package).__path__[0])
+        files = {*root.rglob("*.py"), root / "__init__.py"}  # reading raises if there is no source
+        for file in sorted(files):
+            if file.relative_to(root).parts[0] not in _NOT_TRAINING:
+                texts.append(file.read_text("utf-8"))
+    return digest(*texts)

@@ -48,6 +48,12 @@ class Run:
     def is_federated(self) -> bool:
         return isinstance(self.strategy, Federated)
 
+    @property
+    def plugins(self) -> list[Plugin]:
+        """Those that run while it trains, and lastly its corruptions."""
+        given = self.conditions
+        return [given.partition, self.model, self.training.loss, self.strategy, *given.corruptions]
+
 
 @dataclass(frozen=True)
 class _Setup:
@@ -81,16 +87,14 @@ def expand(experiment: Experiment) -> list[Run]:
 def _runs(experiment: Experiment, name: str, setup: _Setup, swept: dict[str, Any]) -> Iterator[Run]:
     point = ", ".join(f"{_short(key, swept)}={value}" for key, value in swept.items())
     partition = setup.partition.suited_to(setup.data)
+    names = partition.names(setup.data.load()) if partition.overrides("names") else ()
+    try:
+        corruptions = tuple(corruption.numbered(names) for corruption in setup.corruptions)
+    except ValidationError as error:
+        raise explain(error, f"scenarios.{name}") from None
+    shape = setup.training.batch_size, setup.training.epochs
     conditions = [
-        Conditions(
-            seed,
-            setup.data,
-            partition,
-            setup.corruptions,
-            setup.training.batch_size,
-            setup.training.epochs,
-        )
-        for seed in experiment.seeds
+        Conditions(seed, setup.data, partition, corruptions, *shape) for seed in experiment.seeds
     ]
     for entry in setup.entries:
         where = f"strategies.{entry.label}"

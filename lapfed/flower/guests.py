@@ -1,10 +1,9 @@
 """Flower's strategies as members of a comparison. Flower is imported only when one is used."""
 
 import inspect
-from abc import abstractmethod
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from pydantic import Field, ValidationInfo, field_serializer, field_validator, model_validator
@@ -12,7 +11,6 @@ from pydantic import Field, ValidationInfo, field_serializer, field_validator, m
 from .. import plugins
 from ..arrays import Array, Tree
 from ..errors import InputError, unknown
-from ..settings import Count, Index
 from ..strategy import Federated, Federation, Round, Site, State
 
 if TYPE_CHECKING:
@@ -25,6 +23,7 @@ if TYPE_CHECKING:
 class Visit(State):
     session: "Session"
     train_losses: dict[int, float]
+    configs: dict[int, Tree]
 
 
 class FlowerStrategy(Federated[Visit]):
@@ -100,11 +99,14 @@ class FlowerStrategy(Federated[Visit]):
 
         with staged(federation.rng):
             session = Session(self._make(), federation.sizes, federation.layout)
-        return Visit(federation.sizes / federation.sizes.sum(), session, {})
+        return Visit(federation.sizes / federation.sizes.sum(), session, {}, {})
+
+    def select(self, state: Visit, round: Round) -> Array:
+        state.configs = state.session.configure(round)
+        return np.array(list(state.configs), int)
 
     def brief(self, state: Visit, round: Round) -> dict[int, Tree]:
-        configs = state.session.configure(round)
-        return {s: {"mu": config.get("proximal-mu", 0.0)} for s, config in configs.items()}
+        return {s: {"mu": config.get("proximal-mu", 0.0)} for s, config in state.configs.items()}
 
     def prepare(self, site: Site) -> None:
         from flwr.serverapp.strategy import FedAvg, QFedAvg
@@ -123,72 +125,3 @@ class FlowerStrategy(Federated[Visit]):
 
     def reweigh(self, state: Visit, sources: Array, losses: Array) -> None:
         state.session.evaluate(sources, losses)
-
-
-class _StockRule(Federated[State]):
-    """One of Flower's rules that remembers nothing, and counts every source alike."""
-
-    @abstractmethod
-    def rule(self, sources: int) -> "Strategy": ...
-
-    def init(self, federation: Federation) -> State:
-        return State(np.full(len(federation.sizes), 1 / len(federation.sizes)))
-
-    def aggregate(self, state: State, round: Round, models: Array) -> Array:
-        from .session import Session
-
-        equal = np.ones(len(state.weights))
-        session = Session(self.rule(len(models)), equal, {"model": round.model.shape})
-        session.configure(round)
-        return session.aggregate(round, models, {})
-
-    def trust(self, state: State, sizes: Array) -> Array:
-        return np.ones(len(sizes))
-
-
-class Median(_StockRule):
-    """Take the median of each weight over the sources' models (Yin et al., 2018)."""
-
-    name = "median"
-
-    def rule(self, sources: int) -> "Strategy":
-        from flwr.serverapp.strategy import FedMedian
-
-        return FedMedian(**_any_nodes())
-
-
-class TrimmedMean(_StockRule):
-    """Average each weight without its highest and lowest values (Yin et al., 2018)."""
-
-    name = "trimmed-mean"
-
-    trim: Annotated[float, Field(ge=0, lt=0.5)] = 0.2
-    """The share cut from each end."""
-
-    def rule(self, sources: int) -> "Strategy":
-        from flwr.serverapp.strategy import FedTrimmedAvg
-
-        return FedTrimmedAvg(beta=self.trim, **_any_nodes())
-
-
-class Krum(_StockRule):
-    """Take the model that is closest to its neighbours (Blanchard et al., 2017)."""
-
-    name = "krum"
-
-    byzantine: Index | None = None
-    """f, the attackers to allow for; by default the most that 2f + 2 < n permits."""
-    keep: Count = 1
-    """Above 1, multi-Krum: average this many of the best models."""
-
-    def rule(self, sources: int) -> "Strategy":
-        from flwr.serverapp.strategy import MultiKrum
-
-        attackers = max(0, (sources - 3) // 2) if self.byzantine is None else self.byzantine
-        return MultiKrum(
-            num_malicious_nodes=attackers, num_nodes_to_select=self.keep, **_any_nodes()
-        )
-
-
-def _any_nodes() -> dict[str, Any]:
-    return {"min_train_nodes": 1, "min_available_nodes": 1}

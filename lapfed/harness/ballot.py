@@ -5,10 +5,10 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from ..arrays import Array, Tree
+from ..arrays import Array, Tree, read_only
 from ..corruption import Attack
 from ..randomness import stream
-from ..strategy import Federated, Round
+from ..strategy import Federated, Round, averaging_shares
 from ..training.architecture import Masks
 from .contender import Contender
 from .deadline import answering
@@ -63,17 +63,33 @@ class Ballot:
         self._holds_all = bool(
             self._attacks or strategy.overrides("aggregate") or strategy.overrides("collect")
         )
-        self._shares = self._current_shares()
-        self.trains = self._shares > 0
-        if self._holds_all or self._has_client_side or contender.run.training.keep_optimizer:
-            self.trains |= self.present  # even a model with no weight then has some effect
-        self._lapsed = np.zeros_like(self.trains)
+        self._chosen = self.present[:-1].copy()
+        self._lapsed = np.zeros_like(self.present)
         self._held: dict[int, Array] = {}
         self._replies: dict[int, Tree] = {}
         self._average = np.zeros_like(model)
         rng = stream(contender.run.seed, "round", epoch=epoch)
-        self._round = Round(epoch, np.flatnonzero(self.trains), model[masks.floats], rng)
+        start, trainable = (read_only(part[masks.floats]) for part in (model, masks.trainable))
+        self._round = Round(epoch, read_only(np.flatnonzero(self._chosen)), start, trainable, rng)
+        if self._chosen.any():
+            self._select()
+        self._shares = self._current_shares()
+        self.trains = self._shares > 0
+        has_effect = (
+            self._holds_all or self._has_client_side or contender.run.training.keep_optimizer
+        )
+        if has_effect and not strategy.oracle:  # even a model with no weight then changes something
+            self.trains[:-1] |= self._chosen
+        self._round = replace(self._round, sources=read_only(np.flatnonzero(self.trains)))
         self._payloads = strategy.brief(contender.state, self._round) if self.trains.any() else {}
+
+    def _select(self) -> None:
+        chosen = np.asarray(self._strategy.select(self._contender.state, self._round))
+        if not np.isin(chosen, self._round.sources).all():
+            raise ValueError(f"{self._strategy.name}: `select` must return some of round.sources")
+        if len(left_out := np.setdiff1d(self._round.sources, chosen)):
+            self._chosen[left_out] = False
+            self._contender.history.left_out.append((self._epoch, left_out))
 
     def errand(self, source: int) -> Tree:
         """What the strategy's client side needs at a source; empty if it has none there."""
@@ -97,6 +113,10 @@ class Ballot:
 
     def outcome(self) -> Array:
         """The new global model."""
+        # An average of equal values can differ from them by rounding.
+        return np.where(self._masks.frozen, self._model, self._merged())
+
+    def _merged(self) -> Array:
         self._attack()
         for source in self._held:
             if self._replies.get(source):
@@ -107,7 +127,9 @@ class Ballot:
         if not self._held:
             heard = self._shares[sources].sum() if self._lapsed.any() else self._shares.any()
             return self._average / heard if heard else self._model
-        self._round = replace(self._round, sources=np.array(sources))
+        self._round = replace(
+            self._round, sources=np.array(sources), model=self._round.model.copy()
+        )
         models = np.array([self._held.pop(source) for source in sources])
         if self._strategy.overrides("aggregate"):
             return self._by_own_rule(models)
@@ -138,14 +160,10 @@ class Ballot:
     def _current_shares(self) -> Array:
         if self._contender.error:
             return np.zeros(len(self.present), np.float32)
-        state = self._contender.state
-        weights = np.append(self._contender.weights, 0)
-        if (weights < 0).any():
+        if ((weights := self._contender.weights) < 0).any():
             raise ValueError(f"{self._strategy.name} gave a source a negative weight")
-        shares = np.where(self.present, weights, 0)
-        shares *= weights.sum() / (shares.sum() or 1)  # those present stand for all the sources
-        shares[-1] = self._strategy.trusted_weight(state)
-        return np.asarray(shares / (shares.sum() or 1), np.float32)
+        trusted_weight = self._strategy.trusted_weight(self._contender.state)
+        return averaging_shares(weights, self._chosen & self.present[:-1], trusted_weight)
 
     def _attack(self) -> None:
         """Attacks are staged here, because some need to know the honest sources' updates."""
@@ -153,15 +171,14 @@ class Ballot:
         attackers = {s for struck in self._attacks.values() for s in struck} & set(sources)
         if not attackers:
             return
-        run, trainable = self._contender.run, self._masks.parameters
+        run, trainable = self._contender.run, self._masks.trainable
         start = self._model[trainable]
         updates = {source: self._held[source][trainable] - start for source in sources}
         known = np.array([updates[s] for s in sources if s not in attackers] or [*updates.values()])
-        known.flags.writeable = False
         for position, struck in self._attacks.items():
             for source in sorted(set(struck) & attackers & self._held.keys()):
                 rng = stream(run.seed, f"attack {position}", source, self._epoch)
-                attack = Attack(known, len(attackers), len(sources), rng)
+                attack = Attack(read_only(known), len(attackers), len(sources), rng)
                 with answering([source], self._epoch, self._timeout):
                     sent = run.conditions.corruptions[position].update(updates[source], attack)
                 if self._admits(source, sent, len(start)):
@@ -171,7 +188,7 @@ class Ballot:
     def _by_own_rule(self, models: Array) -> Array:
         """Counters stay out of the strategy's hands, and statistics within the sources' range."""
         masks, merged = self._masks, np.empty_like(self._model)
-        buffers = ~masks.parameters
+        buffers = ~(masks.trainable | masks.frozen)
         low, high = models[:, buffers].min(axis=0), models[:, buffers].max(axis=0)
         merged[buffers] = high
         floats = models if masks.floats.all() else models[:, masks.floats]

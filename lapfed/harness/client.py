@@ -2,7 +2,9 @@
 
 import pickle
 from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 
+from .. import reads
 from ..arrays import Tree, digest
 from ..data.conditions import Conditions
 from ..data.dataset import Dataset, Rows
@@ -16,16 +18,21 @@ from .stack import Stack
 
 class Client:
     def __init__(self, stack: Stack, dataset: Dataset, device: Device, placement: Tree) -> None:
+        reads.watch()
         self.stack = stack
         self._sources = Sources(dataset)
         self._local = LocalTraining(stack, device, dataset.classes)
         self._placement = placement
         self._trained = {run.conditions for run in stack.runs}
+        self._reads_sent: Tree = {}
 
     def ask(self, sources: Sequence[int], request: Request) -> Iterator[Tree]:
         size = self.stack.clients_at_once if request.verb in ("examine", "fit", "loss") else 1
         for start in range(0, len(sources), size):
-            yield from self._answer(sources[start : start + size], request)
+            replies = self._answer(sources[start : start + size], request)
+            if (so_far := reads.so_far()) != self._reads_sent:
+                replies[0]["reads"] = self._reads_sent = so_far
+            yield from replies
 
     def _answer(self, together: Sequence[int], request: Request) -> list[Tree]:
         try:
@@ -50,7 +57,8 @@ class Client:
         if request.verb == "answer":
             member, payload = request.body["member"], request.body["payload"]
             strategy = self.stack.runs[member].strategy
-            return [strategy.answer(rows[member], payload) for rows in holdings.values()]
+            own = (rows[member].private() for rows in holdings.values())
+            return [{"answer": strategy.answer(rows, deepcopy(payload))} for rows in own]
         if request.verb == "examine":
             return self._local.examine(request.body["models"], holdings)
         if request.verb == "loss":

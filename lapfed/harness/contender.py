@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
-from ..arrays import Array, Tree
+from ..arrays import Array, Tree, read_only
 from ..data.dataset import Inputs, Rows
 from ..data.sources import Split
 from ..experiment.runs import Run
@@ -22,6 +23,15 @@ class History:
     """Source, loss and multiplier, if `training.trace` is on."""
     lapses: list[tuple[int, int, str]] = field(default_factory=list)
     """Epoch, source, and what it sent that could not be used."""
+    left_out: list[tuple[int, Array]] = field(default_factory=list)
+    """Epoch, and those of its sample that the strategy did not select."""
+
+
+RESERVED_COLUMNS = frozenset(
+    "scenario strategy seed status error fingerprint seconds disclosed accuracy top5_accuracy r2 "
+    "validation_accuracy validation_r2 source rows corrupted weight flagged trust level "
+    "changed_rate label_error_rate".split()
+)
 
 
 class Contender:
@@ -33,15 +43,14 @@ class Contender:
         """By epoch and source: whether its rows are finite."""
         self._lapsed = np.zeros(len(split.sources), bool)
         self.strategy: Strategy[Any] = run.strategy
-        self.sizes = np.array([len(rows) for rows in split.sources])
+        self.sizes = read_only(np.array([len(rows) for rows in split.sources]))
         truth = run.conditions.corrupt(run.training.epochs) if run.strategy.oracle else None
         rng = stream(run.seed, "strategy")
-        self.state: Any = run.strategy.init(
-            Federation(self.sizes.copy(), classes, split.trusted, truth, layout, rng, query)
-        )
+        known = self.sizes.copy(), classes, split.trusted.private(), truth, dict(layout), rng, query
+        self.state: Any = run.strategy.init(Federation(*known, run.training.epochs))
         if not isinstance(self.state, State):
             raise TypeError(f"{run.strategy.name}: `init` must return a lapfed.State")
-        self.state.weights = self.weights
+        self.state.weights = self.weights.copy()  # `init` may give every run the same array
         self.site_states: dict[str, Tree] = {}
         """What the strategy's client side remembers at each source."""
         self.history = History()
@@ -78,7 +87,9 @@ class Contender:
             return
         self.history.scores.append(score)
         self.history.weights.append((weights * counted).astype(np.float32))
-        trust = self.strategy.trust(self.state, self.sizes)
+        trust = np.asarray(self.strategy.trust(self.state, self.sizes), np.float64)
+        if trust.shape != self.sizes.shape:
+            raise ValueError(f"{self.strategy.name}: `trust` must give one value for each source")
         self.history.trust.append((trust * counted).astype(np.float32))
 
     def snapshot(self) -> Tree:
@@ -99,9 +110,22 @@ class Contender:
             "trust": np.array(self.history.trust),
             "steps": steps,
             "rows": self.sizes,
-            "run_columns": self.strategy.run_columns(self.state),
-            "source_columns": self.strategy.source_columns(self.state),
+            "run_columns": self._columns("run_columns", ()),
+            "source_columns": self._columns("source_columns", self.sizes.shape),
         }
+
+    def _columns(self, hook: str, shape: tuple[int, ...]) -> Tree:
+        """Checked here, so that a bad column fails this run and not the writing of the tables."""
+        columns = {}
+        for name, given in dict(getattr(self.strategy, hook)(self.state)).items():
+            values = np.asarray(given.tolist() if isinstance(given, Tensor) else given)
+            where = f"{self.strategy.name}: the column {name!r} of `{hook}`"
+            if not isinstance(name, str) or name in RESERVED_COLUMNS:
+                raise ValueError(f"{where} needs a name that lapfed's own columns do not have")
+            if values.shape != shape or values.dtype.kind not in "biufU":
+                raise ValueError(f"{where} must be one number or text{' a source' * len(shape)}")
+            columns[name] = values if shape and values.dtype.kind != "U" else values.tolist()
+        return columns
 
 
 def trusted_as_source(split: Split) -> Rows:

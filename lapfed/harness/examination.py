@@ -14,7 +14,8 @@ from .stack import Stack
 
 
 def examiners(stack: Stack) -> list[int]:
-    return [member for member, run in enumerate(stack.runs) if run.strategy.overrides("examine")]
+    hooks = "examine", "review", "starts_over"
+    return [m for m, run in enumerate(stack.runs) if any(map(run.strategy.overrides, hooks))]
 
 
 def examine(stack: Stack, network: Network, versions: Sequence[Rows]) -> Tree:
@@ -30,7 +31,7 @@ def examine(stack: Stack, network: Network, versions: Sequence[Rows]) -> Tree:
                 at = member - span.start
                 if np.isfinite(outputs[at]).all():
                     strategy = stack.runs[member].strategy
-                    findings[str(member)] = strategy.examine(samples[at], outputs[at])
+                    findings[str(member)] = strategy.examine(samples[at].private(), outputs[at])
     return findings
 
 

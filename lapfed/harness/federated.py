@@ -43,7 +43,8 @@ class FederatedTraining:
             Ballot(contender, epoch, roll, model, self._masks, self._stack.resources.timeout)
             for contender, roll, model in zip(self._contenders, rolls, models, strict=True)
         ]
-        for wave in self._waves(np.any([ballot.trains for ballot in ballots], axis=0), epoch):
+        needed = np.any([ballot.trains for ballot in ballots], axis=0)
+        for wave in filter(None, self._waves(needed, epoch)):
             replies = self._fit(models, wave, ballots, epoch)
             for (source, slot), reply in zip(wave.items(), replies, strict=True):
                 for member, ballot in enumerate(ballots):
@@ -75,13 +76,15 @@ class FederatedTraining:
 
     def _waves(self, needed: Array, epoch: int) -> Iterator[dict[int, str]]:
         """Sources that can train at the same time, each with the slot of its optimiser state."""
-        sources: list[int] = np.flatnonzero(needed[:-1]).tolist()
+        sources = list(self._stack.sources)
         if shared := self._stack.training.shared_optimizers:
+            # All sources are dealt, so that a run's slots do not depend on the rest of its stack.
             stream(self._stack.runs[0].seed, "waves", epoch=epoch).shuffle(sources)
             for start in range(0, len(sources), shared):
-                yield {s: str(slot) for slot, s in enumerate(sources[start : start + shared])}
+                dealt = enumerate(sources[start : start + shared])
+                yield {source: str(slot) for slot, source in dealt if needed[source]}
         else:
-            yield {source: str(source) for source in sources}
+            yield {source: str(source) for source in sources if needed[source]}
         if needed[-1]:
             yield {len(self._stack.sources): "trusted"}
 

@@ -48,14 +48,15 @@ class LocalTraining:
                 if "optimizer" in sent:
                     optimizer.load(place, sent["optimizer"])
                 if "payload" in sent:
-                    rows = holdings[view.source][place % width]
-                    mine = partial(_pick, outputs, in_lane)
+                    rows = holdings[view.source][place % width].private()
+                    mine = _Predictions(outputs, in_lane)
                     # In one process, these would otherwise be the server's own objects.
                     payload, state = deepcopy((sent["payload"], sent["state"]))
                     sites[place] = Site(
                         view.source, epoch, rows, self._classes, mine, payload, state
                     )
                     self._enlist(place, sites[place], aims)
+                    mine.close()
 
         train(network, optimizer, [self._passes(view, seed, epoch) for view, seed in views], aims)
 
@@ -67,6 +68,8 @@ class LocalTraining:
             if training.keep_optimizer:
                 back["optimizer"] = optimizer.state(place)
             if place in sites:
+                rows = holdings[sites[place].source][place % width]
+                _refuse_ignored_edits(sites[place], rows, aims, place)
                 back |= {"state": sites[place].state, "reply": sites[place].reply}
         return replies
 
@@ -117,5 +120,26 @@ class LocalTraining:
         )
 
 
-def _pick(outputs: Callable[[], Tensor], member: int) -> Tensor:
-    return outputs()[member]
+class _Predictions:
+    """`Site.predict`. Once training has begun, the global model is no longer at hand."""
+
+    def __init__(self, of_lane: Callable[[], Tensor], member: int) -> None:
+        self._of_lane, self._member = of_lane, member
+        self._was_called = self._is_late = False
+
+    def __call__(self) -> Tensor:
+        if self._is_late:
+            raise RuntimeError("call site.predict() or site.losses() in `prepare`, before training")
+        self._was_called = True
+        return self._of_lane()[self._member].clone()
+
+    def close(self) -> None:
+        self._is_late = not self._was_called
+
+
+def _refuse_ignored_edits(site: Site, rows: Rows, aims: Aims, place: int) -> None:
+    if not np.array_equal(site.rows.y, rows.y):
+        raise ValueError("site.rows is read-only; train on other labels through `objective`")
+    noise, mu = aims.noise.get((place, site.source)), aims.proximal.get(place, 0)
+    if site.label_noise is not noise or site.proximal_mu != mu:
+        raise ValueError("set site.label_noise and site.proximal_mu in `prepare`, before training")

@@ -39,11 +39,11 @@ WIDE = Limits(width=96, values=4_000_000, input_bytes=256e6, across_seeds=True)
 
 
 def plan(
-    runs: dict[str, Run], datasets: dict[str, Dataset], limits: Limits, cpus: int
+    runs: dict[str, Run], keys: Keys, datasets: dict[str, Dataset], limits: Limits, cpus: int
 ) -> list[Stack]:
     """Stacks for these runs, by key, with the longest first."""
     groups: dict[object, list[Member]] = defaultdict(list)
-    for member in _members(runs, Keys(datasets)):
+    for member in _members(runs, keys):
         groups[_stackable_with(_first(member), limits)].append(member)
 
     architectures: dict[object, Architecture] = {}
@@ -102,7 +102,7 @@ def _models_held(run: Run) -> float:
     )
     sources = run.conditions.partition.sources
     kept = (run.training.shared_optimizers or sources) * run.training.keep_optimizer
-    return 1 + 2 * (needs_all * sources * run.training.participation + kept)
+    return 1 + 5 * needs_all * sources * run.training.participation + 2 * kept
 
 
 def estimated_seconds(stack: Stack, dataset: Dataset) -> float:

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..arrays import Array, Tree
+from ..arrays import Array, Tree, read_only
 from ..data.dataset import Inputs, Rows
 from ..randomness import stream
 from ..strategy import Mixed, Pooled
@@ -37,6 +37,7 @@ class PooledTraining:
         self._watched = [stack.training.trace or s.overrides("weigh") for s in self._strategies]
         self._holdings: list[list[Rows]] = []
         self._views: list[list[View]] = []
+        self._origins: dict[int, tuple[Array, Array]] = {}
 
     def train(self, epoch: int) -> None:
         if epoch in self._phases or not self._views:
@@ -50,9 +51,8 @@ class PooledTraining:
                 self._optimizer.load(member, self._new_optimizer)
         pairs = zip(self._stack.lanes, self._views, strict=True)
         lanes = [self._batches(lane, views, epoch) for lane, views in pairs]
-        aims = Aims(
-            self._stack.training.loss, reweigh=self._reweigh if any(self._watched) else None
-        )
+        reweigh = self._reweigh if any(self._watched) else None
+        aims = Aims(self._stack.training.loss, origins=self._origins, reweigh=reweigh)
         for member, strategy in enumerate(self._strategies):
             state = self._contenders[member].state
             if strategy.overrides("objective"):
@@ -97,7 +97,7 @@ class PooledTraining:
         contender = self._contenders[member]
         if contender.error:
             return np.zeros(len(counts))
-        wanted = self._strategies[member].multipliers(contender.state, counts)
+        wanted = self._strategies[member].multipliers(contender.state, read_only(counts))
         return np.asarray(wanted * np.append(contender.usable[epoch], True))
 
     def _reweigh(self, step: Step, losses: Array) -> None:
@@ -125,7 +125,9 @@ class MixedTraining(PooledTraining):
     ) -> None:
         super().__init__(stack, contenders, network, ask)
         self._watched = [True]
-        self._owners = [np.repeat(stack.sources, contender.sizes) for contender in contenders]
+        for member, contender in enumerate(contenders):
+            positions = np.concatenate([np.arange(size) for size in contender.sizes])
+            self._origins[member] = np.repeat(stack.sources, contender.sizes), positions
 
     def _arrange(self, lane: Lane, holdings: list[list[Rows]]) -> list[View]:
         joined: dict[tuple[Inputs, ...], Inputs] = {}
@@ -148,7 +150,7 @@ class MixedTraining(PooledTraining):
 
     def _reweigh(self, step: Step, losses: Array) -> None:
         for batch in step.batches:
-            owners, rows = self._owners[batch.members.start][batch.rows], len(batch.rows)
+            owners, rows = self._origins[batch.members.start][0][batch.rows], len(batch.rows)
             for member in range(batch.members.start, batch.members.stop):
                 contender, scale = self._contenders[member], step.scale[member, :rows]
                 if scale[0]:
@@ -158,6 +160,10 @@ class MixedTraining(PooledTraining):
                     if usable.any():
                         own = losses[member, :rows][usable]
                         scale[usable] *= strategy.weigh_rows(contender.state, owners[usable], own)
+                    for source in np.unique(owners) if self._stack.training.trace else ():
+                        loss = losses[member, :rows][owners == source].mean()
+                        factor = scale[owners == source].mean() * rows
+                        contender.history.steps.append((source, loss, factor))
 
 
 def turns(batches: Array, rng: np.random.Generator | None) -> list[int]:

@@ -1,13 +1,14 @@
 """The server: it takes a stack from its initial weights to one record per run."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from functools import partial
 
 import numpy as np
 
-from ..arrays import Array, Tree, digest, is_tree
+from .. import reads
+from ..arrays import Array, Tree, as_sent, digest
 from ..data.dataset import Dataset, Rows
 from ..data.sources import Sources
 from ..errors import EngineError
@@ -16,7 +17,7 @@ from ..plugins import describe
 from ..strategy import Mixed
 from ..training.batches import Device, View
 from ..training.kernels import tuned
-from ..training.loop import average
+from ..training.loop import average, each_row
 from ..training.measures import in_top, loss_only
 from ..training.network import as_state_dict, as_vector
 from .client import Client
@@ -34,7 +35,8 @@ def serve(
     done = 0.0
     try:
         with tuned(stack.threads):
-            server = Server(stack, dataset, Device(device), connect(stack))
+            own = stack.with_own_strategies()
+            server = Server(own, dataset, Device(device), connect(own))
             for event in server.events(stack.resources.checkpoint_seconds):
                 done += event.runs if isinstance(event, Progress) else 0
                 yield event
@@ -69,10 +71,11 @@ def _failure(reason: str) -> Tree:
 
 class Server:
     def __init__(self, stack: Stack, dataset: Dataset, device: Device, ask: Ask) -> None:
+        reads.watch()
         self._started = time.perf_counter()
         self._seconds: list[float] = []
-        self._stack, self._dataset, self._ask = stack, dataset, ask
-        self._descriptions = list(ask(stack.sources, Request("describe")))
+        self._stack, self._dataset, self._send = stack, dataset, ask
+        self._descriptions = list(self._ask(stack.sources, Request("describe")))
         sources = Sources(dataset)
         layout = stack.architecture.layout()
         self._contenders = [
@@ -93,7 +96,7 @@ class Server:
         is_mixed = isinstance(stack.runs[0].strategy, Mixed)
         pooled = MixedTraining if is_mixed else PooledTraining
         training = FederatedTraining if stack.is_federated else pooled
-        self._training = training(stack, self._contenders, self._network, ask)
+        self._training = training(stack, self._contenders, self._network, self._ask)
 
     def events(self, checkpoint_seconds: float) -> Iterator[Event]:
         stack, saved_at = self._stack, time.perf_counter()
@@ -108,6 +111,11 @@ class Server:
             saved_at = time.perf_counter() if is_due else saved_at
             yield Progress(runs_an_epoch, self._checkpoint() if is_due else None)
         yield from self._finish()
+
+    def _ask(self, sources: Sequence[int], request: Request) -> Iterator[Tree]:
+        for reply in self._send(sources, request):
+            reads.merge(reply.pop("reads", {}))
+            yield reply
 
     def _train(self, epoch: int) -> None:
         if alive := [contender for contender in self._contenders if not contender.error]:
@@ -127,10 +135,15 @@ class Server:
             "models": self._network.models(),
             "training": self._training.state(),
             "contenders": [contender.snapshot() for contender in self._contenders],
+            "reads": reads.so_far(),
         }
-        return deepcopy(checkpoint) if is_tree(checkpoint) else None
+        try:
+            return as_sent(checkpoint)
+        except TypeError:
+            return None
 
     def _restore(self, checkpoint: Tree) -> None:
+        reads.merge(checkpoint["reads"])
         self._seconds = checkpoint["seconds"]
         self._started -= self._seconds[-1] * self._stack.width
         self._network.load(checkpoint["models"])
@@ -140,7 +153,7 @@ class Server:
 
     def _query(self, member: int, payload: Tree) -> list[Tree]:
         request = Request("answer", body={"member": member, "payload": payload})
-        return list(self._ask(self._stack.sources, request))
+        return [reply["answer"] for reply in self._ask(self._stack.sources, request)]
 
     def _score(self, rows: Rows, members: slice, top: int = 1) -> Array:
         """Accuracy, or R² for regression, for these members."""
@@ -150,6 +163,21 @@ class Server:
         errors = average(partial(loss_only, self._stack.training.loss), self._network, views)
         return np.asarray(1 - errors[members] / (rows.y.var() if len(rows) > 1 else np.nan))
 
+    def _test_scores_by_source(self) -> list[Tree]:
+        """For each member, where the test labels are the sources' own and so may be wrong."""
+        stack, test, origins = self._stack, self._dataset.test, self._dataset.test_origins
+        if origins is None or not stack.runs[0].conditions.partition.names(self._dataset):
+            return [{}] * stack.width
+        view = View(0, slice(0, stack.width), [test] * stack.width)
+        if self._dataset.classes:
+            scores = each_row(partial(in_top, 1), self._network, view)
+        else:
+            errors = each_row(partial(loss_only, stack.training.loss), self._network, view)
+            scores = 1 - errors / test.y.var()
+        rows = np.bincount(origins, minlength=len(stack.sources))
+        means = (np.bincount(origins, own, len(rows)) / np.maximum(rows, 1) for own in scores)
+        return [{"test_rows": rows, "test_scores": mean} for mean in means]
+
     def _finish(self) -> Iterator[Finished]:
         stack, classes = self._stack, self._dataset.classes
         metric = "accuracy" if classes else "r2"
@@ -157,7 +185,7 @@ class Server:
         finals = {f"validation_{metric}": np.concatenate([self._score(*h) for h in held_out])}
         if classes > 5:
             finals["top5_accuracy"] = self._score(self._dataset.test, slice(0, stack.width), top=5)
-        models = self._network.models()
+        models, by_source = self._network.models(), self._test_scores_by_source()
         for member, contender in enumerate(self._contenders):
             if contender.error:
                 failure = _failure(contender.error)
@@ -175,14 +203,16 @@ class Server:
                 "clients": _distinct([reply["placement"] for reply in self._descriptions]),
                 "source_names": contender.run.conditions.partition.names(self._dataset),
                 "label_counts": _label_counts(contender.split.sources, classes),
+                "class_names": self._dataset.class_names,
+                "selects_sources": bool(contender.history.left_out),
+                "reads": reads.so_far(),
+                **by_source[member],
             }
             for key, run in stack.members[member].items():
                 spoilt = np.argwhere(~self._usable(run)).tolist()
                 lapses = [(*when, "rows with NaN or infinity") for when in spoilt]
                 own = {"lapses": lapses + contender.history.lapses}
-                yield Finished(
-                    key, shared | own | self._circumstances(run, contender.split.trusted)
-                )
+                yield Finished(key, shared | own | self._circumstances(run, contender))
 
     def _summaries(self, run: Run) -> list[Tree]:
         position = self._stack.conditions.index(run.conditions)
@@ -194,13 +224,14 @@ class Server:
         by_phase = np.array([summary["not_finite"] for summary in self._summaries(run)]).T
         return ~by_phase.repeat(np.diff(run.conditions.phases(epochs), append=epochs), axis=0)
 
-    def _circumstances(self, run: Run, trusted: Rows) -> Tree:
+    def _circumstances(self, run: Run, contender: Contender) -> Tree:
         """What the run was given: the proof that strategies met identical conditions."""
         summaries = self._summaries(run)
         served = (summary["digest"] for summary in summaries)
-        initial = as_vector(self._initial[run.seed])
+        initial, trusted = as_vector(self._initial[run.seed]), contender.split.trusted
+        left_out = (f"{epoch} {sources.tolist()}" for epoch, sources in contender.history.left_out)
         return {
-            "fingerprint": digest(*served, trusted.inputs.digest, trusted.y, initial),
+            "fingerprint": digest(*served, trusted.inputs.digest, trusted.y, initial, *left_out),
             "corrupt": run.conditions.corrupt(run.training.epochs),
             "level": run.conditions.levels(run.training.epochs).max(axis=0),
         } | {

@@ -1,5 +1,6 @@
 """The unit of work: runs that train together."""
 
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
@@ -84,6 +85,14 @@ class Stack:
     @property
     def is_federated(self) -> bool:
         return self.runs[0].is_federated
+
+    def with_own_strategies(self) -> "Stack":
+        """Runs share a strategy's object, and one could keep something in it for the next."""
+        members = tuple(
+            {key: replace(run, strategy=deepcopy(run.strategy)) for key, run in member.items()}
+            for member in self.members
+        )
+        return replace(self, members=members)
 
     def pieces(self) -> list["Stack"]:
         """A stack for each member, or for each run of a lone member; none for a lone run."""

@@ -21,6 +21,7 @@ def detect(study: Study) -> pd.DataFrame:
     rows = [
         {"scenario": run.scenario, "strategy": run.strategy}
         | (score_trust(run.record["trust"], run.record["corrupt"]) if run.finished else {})
+        | ({"false_alarms": nan} if "test_scores" in run.record else {})  # real sources may be bad
         for run in study.runs
     ]
     table = pd.DataFrame(rows, columns=["scenario", "strategy", *MEASURES])

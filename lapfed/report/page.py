@@ -4,13 +4,13 @@ import json
 from base64 import b64encode
 from pathlib import Path
 
-from ..results.files import write_whole
+from ..results.folders import replace_outputs
 from ..results.results import Results
 from ..templating import render as render_page
 from . import markup, provenance
 from .findings import findings
 from .gallery import plates
-from .saving import render, replace_figures
+from .saving import render
 from .statistics import compare
 from .study import Study
 from .tables import count, detection_table, published_table, score_table
@@ -22,17 +22,15 @@ def write_report(results: Results) -> Path:
     compared = compare(study)
     scores, published = score_table(study, compared), published_table(study, compared)
     printed = [table for table in (scores, published) if table]
-    write_whole(folder / "table.md", "\n".join(map(markup.markdown, printed)))
-    tex = ["% Needs \\usepackage{booktabs}", *map(markup.latex, printed)]
-    write_whole(folder / "table.tex", "\n".join(tex))
-
-    files: dict[str, bytes] = {}
+    files: dict[str, bytes | str] = {
+        "table.md": "\n".join(map(markup.markdown, printed)),
+        "table.tex": "\n".join(["% Needs \\usepackage{booktabs}", *map(markup.latex, printed)]),
+    }
     pictures = {}
     for name, plate in plates(study).items():
         rendered = render(plate.figure)
-        files |= {f"{name}.{suffix}": content for suffix, content in rendered.items()}
+        files |= {f"figures/{name}.{suffix}": content for suffix, content in rendered.items()}
         pictures[name] = {"caption": plate.caption, "png": b64encode(rendered["png"]).decode()}
-    replace_figures(folder / "figures", files)
 
     page = render_page(
         "report.html",
@@ -53,7 +51,7 @@ def write_report(results: Results) -> Path:
         settings=[(key, _readable(value)) for key, value in study.settings.items() if value],
         manifest=results.manifest,
     )
-    write_whole(folder / "report.html", page)
+    replace_outputs(folder, files | {"report.html": page}, outdated=folder.glob("figures/*"))
     return folder / "report.html"
 
 

@@ -1,8 +1,6 @@
-"""Write figures to disk, and clear away those that an earlier report left."""
+"""Write figures to disk."""
 
-import hashlib
 import io
-import json
 import re
 import warnings
 from pathlib import Path
@@ -12,8 +10,6 @@ from matplotlib.figure import Figure
 from ..results.files import write_whole
 
 DPI = 160
-LEDGER = ".written.json"
-"""The hash of each figure that the last report wrote: the proof that a file is ours to delete."""
 
 
 def save_figure(figure: Figure, folder: str | Path, name: str) -> list[Path]:
@@ -34,26 +30,3 @@ def render(figure: Figure) -> dict[str, bytes]:
         figure.savefig(pdf, format="pdf", dpi=DPI, metadata={"CreationDate": None})
         figure.savefig(png, format="png", dpi=DPI, pil_kwargs={"compress_level": 2})
     return {"pdf": pdf.getvalue(), "png": png.getvalue()}
-
-
-def replace_figures(folder: Path, files: dict[str, bytes]) -> None:
-    """Write these files, and delete the last report's others unless someone has changed them."""
-    earlier = _read_ledger(folder)
-    for path in folder.glob("*"):
-        is_stale = path.name in earlier and path.name not in files and path.is_file()
-        if is_stale and _hash(path.read_bytes()) == earlier[path.name]:
-            path.unlink()
-    write_whole(folder / LEDGER, json.dumps({name: _hash(files[name]) for name in files}))
-    for name, content in files.items():
-        write_whole(folder / name, content)
-
-
-def _read_ledger(folder: Path) -> dict[str, str]:
-    try:
-        return dict(json.loads((folder / LEDGER).read_bytes()))
-    except (OSError, ValueError, TypeError):
-        return {}
-
-
-def _hash(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()

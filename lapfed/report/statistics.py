@@ -112,7 +112,12 @@ def _compare_cell(study: Study, scenario: str, strategy: str) -> Tree:
         return np.asarray(scores - study.scores(scenario, other))
 
     oracle, lead = oracle_for(study, strategy), lead_over(study.baseline)
-    score, difference = estimate(scores), estimate(lead)
+    score, difference, p = estimate(scores), estimate(lead), paired_p(lead)
+    if scenario in study.disputed and len(lead):
+        # A difference counts only if it holds whether or not the disputed test labels are right.
+        ours, theirs = (study.undisputed_scores(scenario, s) for s in (strategy, study.baseline))
+        agrees = estimate(ours - theirs).mean * difference.mean > 0
+        p = float(np.maximum(p, paired_p(ours - theirs) if agrees else 1))
     return {
         "scenario": scenario,
         "strategy": strategy,
@@ -127,5 +132,5 @@ def _compare_cell(study: Study, scenario: str, strategy: str) -> Tree:
         "difference": difference.mean,
         "difference_low": difference.mean - difference.margin,
         "difference_high": difference.mean + difference.margin,
-        "p": paired_p(lead),
+        "p": p,
     }

@@ -11,7 +11,7 @@ import numpy as np
 from ..arrays import Array, Tree
 from ..console import METRIC_TITLES
 from ..errors import unknown
-from ..results.results import Results
+from ..results.results import FLAGGED_BELOW, Results
 
 T = TypeVar("T")
 MOST_SCENARIOS_DRAWN = 16
@@ -84,6 +84,29 @@ class Study:
         return np.array([score if isfinite(score) else np.nan for score in scores])
 
     @cached_property
+    def disputed(self) -> dict[str, Array]:
+        """By scenario, the real sources whose own labels, and so their test labels, are in doubt.
+
+        No corruption touched them, yet some strategy flags them under most seeds.
+        """
+        found: dict[str, Array] = {}
+        for scenario, strategy in self.cells:
+            records = [run.record for run in self.finished_in(scenario, strategy)]
+            if records and "test_scores" in records[0]:
+                flags = [(r["trust"][-1] < FLAGGED_BELOW) & ~r["corrupt"].any(0) for r in records]
+                if not (usual := np.mean(flags, axis=0) > 0.5).all():
+                    found[scenario] = found.get(scenario, False) | usual
+        return {name: flags for name, flags in found.items() if flags.any() and not flags.all()}
+
+    def undisputed_scores(self, scenario: str, strategy: str) -> Array:
+        """As `scores`, on the test rows of the sources that are not disputed."""
+        scores = np.full(len(self.seeds), np.nan)
+        for at, run in enumerate(self.cells[scenario, strategy]):
+            if run.finished and (rows := run.record["test_rows"] * ~self.disputed[scenario]).any():
+                scores[at] = np.average(run.record["test_scores"], weights=rows)
+        return scores
+
+    @cached_property
     def departures(self) -> dict[str, list[str]]:
         """For each strategy, the sections in which it differs from the others."""
         return {
@@ -130,4 +153,6 @@ def spread(items: Sequence[T], most: int) -> list[T]:
 def _read(results: Results, listed: Tree) -> Run:
     record = results.record(listed["scenario"], listed["strategy"], listed["seed"])
     record.pop("model", None)  # most of a record's bytes, and of no use here
+    if record.get("selects_sources"):
+        listed = listed | {"departures": [*listed["departures"], "sampling"]}
     return Run(**{key: listed[key] for key in Run.__annotations__ if key in listed}, record=record)

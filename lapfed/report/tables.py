@@ -107,9 +107,9 @@ def published_table(study: Study, compared: pd.DataFrame) -> Table | None:
 
 
 def detection_table(study: Study) -> Table | None:
-    if not study.judges:
+    if not study.judges or (measured := detect(study)).isna().all(axis=None):
         return None
-    found = detect(study).to_dict("index")
+    found = measured.to_dict("index")
     measures = {
         "auroc": ("AUROC", ".2f", 1),
         "false_alarms": ("false alarms (%)", ".0f", 100),
@@ -147,6 +147,11 @@ def _score_caption(study: Study, compared: pd.DataFrame) -> str:
         parts.append(
             f"Differences from {baseline} are paired by seed; * marks p < {ALPHA} in a two-sided "
             f"t-test, Holm-corrected over {count(tests, 'comparison')}."
+        )
+    if study.disputed:
+        parts.append(
+            "Some test labels come from sources that a strategy flags, so a difference is marked "
+            "only if it holds without those too."
         )
     if oracles := set(compared["oracle"].dropna()):
         whose = "its own family's oracle" if len(oracles) > 1 else "the oracle"

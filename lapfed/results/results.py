@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..arrays import Tree
-from . import files
+from . import files, folders
 
 RUN = ["scenario", "strategy", "seed"]
 RATES = ["level", "changed_rate", "label_error_rate"]
@@ -111,18 +111,20 @@ class Results:
 
     def summary(self) -> pd.DataFrame:
         """By scenario and strategy: the metric's mean and SD over finished runs, and the counts."""
-        runs = self.runs.assign(failed=self.runs["status"] != "ok")
+        scores = self.runs.reindex(columns=[self.metric, "accuracy", "r2"])
+        score = scores.bfill(axis=1).iloc[:, 0]  # a scenario's task may not have the chosen metric
+        runs = self.runs.assign(score=score, failed=self.runs["status"] != "ok")
         return runs.groupby(RUN[:2], sort=False).agg(
-            mean=(self.metric, "mean"),
-            sd=(self.metric, "std"),
-            runs=(self.metric, "count"),
+            mean=("score", "mean"),
+            sd=("score", "std"),
+            runs=("score", "count"),
             failed=("failed", "sum"),
         )
 
     def write_tables(self) -> None:
         tables = {"results": self.runs, "sources": self.sources, "rounds": self.rounds}
-        for name, table in tables.items():
-            files.write_whole(self.folder / f"{name}.csv", files.as_csv(table))
+        contents = {f"{name}.csv": files.as_csv(table) for name, table in tables.items()}
+        folders.replace_outputs(self.folder, contents)
 
     def _records(self) -> Iterator[tuple[Tree, Tree]]:
         for run, listed in self._listed.items():

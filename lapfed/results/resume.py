@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from .. import reads
 from ..arrays import Tree
 from ..data.dataset import Dataset
 from ..experiment.runs import Run
@@ -34,7 +35,8 @@ def stacks_to_train(
             sizing = saved["threads"], saved["clients_at_once"]
             stack = Stack(members, architecture, dataset.digest, *sizing)
             checkpoint = files.read_tree(_checkpoint_path(folder, stack.key))
-            stacks.append(replace(stack, checkpoint=checkpoint))
+            is_current = checkpoint is not None and not reads.changed(checkpoint["reads"])
+            stacks.append(replace(stack, checkpoint=checkpoint) if is_current else stack)
             pending = pending - keys
     return stacks + plan({key: run for key, run in runs.items() if key in pending})
 

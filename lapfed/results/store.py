@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from .. import reads
 from ..arrays import Tree
 from ..data.dataset import Dataset
 from ..data.sources import Sources
@@ -19,27 +20,44 @@ from . import files, folders, resume
 EXAMPLES_SHOWN = 6
 
 
-def is_finished(folder: Path, key: str) -> bool:
+def is_reusable(folder: Path, key: str) -> bool:
+    record = _finished(folder, key)
+    return record is not None and not reads.changed(record["reads"])
+
+
+def _finished(folder: Path, key: str) -> Tree | None:
     record = files.read_tree(files.record_path(folder, key))
-    return record is not None and record["status"] == "ok"
+    return record if record is not None and record["status"] == "ok" else None
 
 
-def keep(folder: Path, event: Event, engine: str) -> float:
-    """Store what an engine reports, and return how many more runs that makes."""
+def keep(folder: Path, event: Event, engine: str, modules: dict[str, set[str]]) -> float:
+    """Store what an engine reports, and return how many more runs that makes.
+
+    `modules` names, by key, the user's modules that each run uses.
+    """
     if isinstance(event, Finished):
-        files.write_tree(files.record_path(folder, event.key), event.record | {"engine": engine})
+        own = reads.made_by(modules[event.key], event.record.get("reads", {}))
+        record = event.record | {"engine": engine, "reads": own}
+        files.write_tree(files.record_path(folder, event.key), record)
         return 0
     if event.checkpoint is not None:
-        resume.save_checkpoint(folder, event.checkpoint)
+        own = reads.made_by(set().union(*modules.values()), event.checkpoint["reads"])
+        resume.save_checkpoint(folder, event.checkpoint | {"reads": own})
     return event.runs
 
 
 def begin(
-    folder: Path, experiment: Experiment, runs: list[tuple[str, Run]], datasets: dict[str, Dataset]
+    folder: Path,
+    experiment: Experiment,
+    runs: list[tuple[str, Run]],
+    pending: set[str],
+    datasets: dict[str, Dataset],
 ) -> None:
     """Write down what is about to be run."""
     listed = [_listing(key, run) for key, run in runs]
-    _set_aside_other_results(folder, listed)
+    _set_aside_other_results(folder, kept=dict(runs).keys() - pending)
+    for key in pending:  # a stale record must not pass for the new one if this is interrupted
+        files.record_path(folder, key).unlink(missing_ok=True)
     packages = ("lapfed", "torch", "numpy", "flwr", "ray")
     manifest = {
         "settings": _settings(experiment),
@@ -73,13 +91,12 @@ def _listing(key: str, run: Run) -> Tree:
     }
 
 
-def _set_aside_other_results(folder: Path, listed: list[Tree]) -> None:
+def _set_aside_other_results(folder: Path, kept: set[str]) -> None:
     """If the folder's tables hold a finished run that the new ones will not, keep them."""
     if not (folder / files.MANIFEST).exists():
         return
-    dropped = {run["key"] for run in files.read_manifest(folder)["runs"]}
-    dropped -= {run["key"] for run in listed}
-    if any(is_finished(folder, key) for key in dropped):
+    dropped = {run["key"] for run in files.read_manifest(folder)["runs"]} - kept
+    if any(_finished(folder, key) for key in dropped):
         archive = folders.new_archive(folder)
         for run in files.read_manifest(folder)["runs"]:
             record, copy = (files.record_path(place, run["key"]) for place in (folder, archive))

@@ -1,6 +1,7 @@
 """Build a run's model, and find the quickest right way to train it."""
 
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -22,9 +23,10 @@ from .optimizers import check_optimizer, is_fused
 
 
 class Masks(NamedTuple):
-    """Over a model's vector. What is not a parameter is a buffer, such as BatchNorm's."""
+    """Over a model's vector. What is neither trainable nor frozen is a buffer, like BatchNorm's."""
 
-    parameters: Array
+    trainable: Array
+    frozen: Array
     floats: Array
 
 
@@ -78,7 +80,7 @@ class Architecture:
 
     def masks(self) -> Masks:
         tensors = self.module(0).state_dict(keep_vars=True).values()
-        kinds = [(isinstance(t, nn.Parameter), t.is_floating_point()) for t in tensors]
+        kinds = [(t.requires_grad, _is_frozen(t), t.is_floating_point()) for t in tensors]
         return Masks(*np.repeat(kinds, [t.numel() for t in tensors], axis=0).T)
 
     def network(self, width: int, device: Device, seed: int) -> Network:
@@ -87,13 +89,17 @@ class Architecture:
         return ModuleNetwork(self.module(seed), device, self.channels_last, self.bfloat16)
 
 
+def _is_frozen(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, nn.Parameter) and not tensor.requires_grad
+
+
 def _build(model: Model, shape: tuple[int, ...], outputs: int, seed: int) -> nn.Module:
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.default_generator.manual_seed(int(stream(seed, "weights").integers(2**63)))
         module = model.build(shape, outputs)
         if any(map(nn.parameter.is_lazy, module.parameters())):
             module.eval()(torch.zeros(2, *shape))
-        return module
+        return deepcopy(module)  # `build` may return the same layers every time
 
 
 def _suits_channels_last(module: nn.Module, shape: tuple[int, ...]) -> bool:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import Array
+from ..arrays import Array, read_only
 from ..losses import LabelNoise, Loss
 from ..strategy import Minibatch
 from .batches import Batch, Step, View, in_step
@@ -27,6 +28,8 @@ class Aims:
     """By member and source."""
     proximal: dict[int, float] = field(default_factory=dict)
     """By member: μ, for a pull of (μ/2)·‖w − w₀‖² towards where training started."""
+    origins: dict[int, tuple[Array, Array]] = field(default_factory=dict)
+    """By member, if batches mix sources: each row's source, and its position there."""
     reweigh: Callable[[Step, Array], None] | None = None
     """Sees each step's losses and may change its scale. Only this makes the host wait for a GPU."""
 
@@ -50,11 +53,12 @@ def _take_steps(
         losses, gradient = loss_and_gradient(aims.loss, outputs, labels)
         for batch in step.batches if logs else ():
             for member in range(batch.members.start, batch.members.stop):
-                if (member, batch.source) in logs:
-                    own = slice(member, member + 1)
-                    losses[own], gradient[own] = corrected_loss_and_gradient(
-                        aims.loss, outputs[own], labels[own], *logs[member, batch.source]
-                    )
+                for source, rows in _by_source(aims, batch, member):
+                    if (member, source) in logs:
+                        own = slice(member, member + 1)
+                        given = outputs[own, :, rows], labels[own, rows], *logs[member, source]
+                        corrected = corrected_loss_and_gradient(aims.loss, *given)
+                        losses[own, rows], gradient[own, :, rows] = corrected
         if aims.objectives:
             _apply_objectives(aims, step, outputs, labels, losses, gradient)
         if aims.reweigh is not None:
@@ -70,6 +74,14 @@ def _take_steps(
         optimizer.step(gradients, step.active)
 
 
+def _by_source(aims: Aims, batch: Batch, member: int) -> list[tuple[int, slice | list[int]]]:
+    """The sources in a batch, each with the places of its rows."""
+    if member not in aims.origins:
+        return [(batch.source, slice(None))]
+    sources = aims.origins[member][0][batch.rows]
+    return [(s, np.flatnonzero(sources == s).tolist()) for s in np.unique(sources).tolist()]
+
+
 def _apply_objectives(
     aims: Aims, step: Step, outputs: Tensor, labels: Tensor, losses: Tensor, gradient: Tensor
 ) -> None:
@@ -79,14 +91,35 @@ def _apply_objectives(
         for member in range(batch.members.start, batch.members.stop):
             if member not in aims.objectives or not step.scale[member, 0]:
                 continue
-            own = outputs[member, :, :rows].T.clone().requires_grad_()
-            minibatch = Minibatch(batch.source, batch.rows, own, labels[member, :rows])
+            origin: list[Any] = [batch.source, read_only(batch.rows.copy())]
+            if member in aims.origins:
+                origin = [read_only(part[batch.rows]) for part in aims.origins[member]]
+            own, y = outputs[member, :, :rows].T.clone().requires_grad_(), labels[member, :rows]
+            minibatch = Minibatch(origin[0], origin[1], own, y.clone())
             if (values := aims.objectives[member](minibatch)) is None:
+                if not minibatch.labels.equal(y):
+                    raise ValueError("`objective` changed batch.labels, so it must return the loss")
                 continue
             if values.shape != (rows,):
                 raise ValueError(f"`objective` must give a loss per row, not {tuple(values.shape)}")
+            if [id(leaf) for leaf in _leaves(values)] != [id(own)]:
+                raise ValueError(
+                    "the loss of `objective` is differentiated in batch.outputs alone: it must "
+                    "depend on them, and every other tensor in it must be detached"
+                )
             losses[member, :rows] = values.detach()
             gradient[member, :, :rows] = torch.autograd.grad(values.sum(), own)[0].T
+
+
+def _leaves(values: Tensor) -> list[Tensor]:
+    """The tensors to which autograd would carry a gradient."""
+    seen: set[Any] = {None}
+    waiting: list[Any] = [values.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) not in seen:
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    return [node.variable for node in seen if hasattr(node, "variable")]
 
 
 def average(
@@ -101,6 +134,13 @@ def average(
             totals += (measure(outputs, put(step.labels)) * put(real)).sum(1)
             counts += real.sum(axis=1)
     return np.asarray(totals.cpu().numpy() / np.where(counts, counts, np.nan))
+
+
+def each_row(measure: Callable[[Tensor, Tensor], Tensor], network: Network, view: View) -> Array:
+    """(members, rows): `measure` of every row."""
+    steps = _evaluate(network, [view])
+    parts = [measure(outputs, network.device.put(step.labels)) for step, outputs in steps]
+    return torch.cat(parts, dim=1).cpu().numpy()
 
 
 def predict(network: Network, view: View) -> Tensor:
