@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 
 from .console import progress_bar
+from .data.features import embedding_on
 from .errors import EngineError, unknown
 from .experiment.checks import check_settings, load_data
 from .experiment.experiment import Experiment
@@ -69,7 +70,8 @@ def execute(
     runs = expand(experiment)
     check_settings(runs)
     experiment.report.read_published()  # so that a fault in it shows before any training
-    datasets = load_data(runs)
+    with embedding_on("cpu" if experiment.resources.logical_gpus else device):
+        datasets = load_data(runs)
 
     # These bring in torch and pandas, which most bad input should not have to wait for.
     from .engines import engine as engines

@@ -12,6 +12,7 @@ import pandas as pd
 
 from ..arrays import Array
 from ..data.cells import find_column
+from ..data.features import embedding_on
 from ..engines.hardware import Hardware
 from ..errors import InputError, unknown
 from ..experiment.sections import Resources
@@ -144,7 +145,8 @@ def _audit(
         encoding = Encoding.of_columns(columns)
     else:
         raise InputError(" ".join(["no column is left to learn from.", *screened.notes]))
-    x = encoding.of(columns, arrays, len(data.y))
+    with embedding_on(hardware.device):
+        x = encoding.of(columns, arrays, len(data.y))
     network, case = _network(model, x), replace(case, traits=traits_of(x))
     learner = Learner(x, len(case.classes), make_folds(x, case.items), network, hardware.device)
     if arrays is None:

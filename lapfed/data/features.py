@@ -1,6 +1,8 @@
 """Data sets of principal components of frozen features, as in Konstantinov and Lampert."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -14,8 +16,11 @@ from ..settings import Count, Index, UserPath
 from .cache import cached, cached_array, stamp
 from .catalogue import Cifar10, hold_out_a_fifth
 from .dataset import Data, Dataset, Inputs, Pictures
+from .devices import choose_device
+from .threads import usable_cpus, using_threads
 
 IMAGES_AT_ONCE = 64
+_device = ContextVar("device", default="cpu")
 
 
 class _Reduced(Data):
@@ -103,26 +108,37 @@ class Cifar10Features(_Reduced):
         return embed(images, self.backbone, self.image_size)
 
 
+@contextmanager
+def embedding_on(device: str) -> Iterator[None]:
+    """Make `embed` use this `--device` rather than the CPU."""
+    before = _device.get()
+    _device.set(device)
+    try:
+        yield
+    finally:
+        _device.set(before)
+
+
 def embed(images: Array, backbone: str, size: int) -> Array:
     """A frozen timm model's features of grey or RGB images."""
 
     def compute() -> Array:
         parts = np.array_split(np.arange(len(images)), -(-len(images) // IMAGES_AT_ONCE))
-        model = _backbone(backbone, size)
-        return np.concatenate([model(Inputs(images, part).floats()) for part in parts])
+        model = _backbone(backbone, size, choose_device(_device.get()))
+        with using_threads(usable_cpus()):
+            return np.concatenate([model(Inputs(images, part).floats()) for part in parts])
 
     return cached_array(f"{backbone} {size} {digest(images)}", compute)
 
 
 @cache
-def _backbone(name: str, size: int) -> Callable[[Array], Array]:
+def _backbone(name: str, size: int, device: str) -> Callable[[Array], Array]:
     try:
         import timm
     except ImportError:
         raise InputError("pretrained features need timm: install the `features` extra") from None
     import torch
 
-    device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         model: Any = timm.create_model(name, pretrained=True, num_classes=0).eval()
     except (OSError, RuntimeError) as error:

@@ -5,6 +5,8 @@ from collections.abc import Generator
 from typing import Protocol
 
 from ..data.dataset import Dataset
+from ..data.features import embedding_on
+from ..data.threads import allowed_threads
 from ..errors import InputError
 from ..harness.messages import Event
 from ..harness.plan import CPU, WIDE, Limits, estimated_seconds
@@ -27,7 +29,8 @@ class Engine(Protocol):
 def train_locally(stacks: list[Stack], datasets: dict[str, Dataset], hardware: Hardware) -> Events:
     for stack in stacks:
         device = hardware.client_device if stack.is_federated else hardware.server_device
-        yield from serve_in_process(stack, datasets[stack.data], {"device": device})
+        with embedding_on(device):
+            yield from serve_in_process(stack, datasets[stack.data], {"device": device})
 
 
 def uses_cluster(engine: str) -> bool:
@@ -60,7 +63,8 @@ def resolve(
 def _seconds_saved(stacks: list[Stack], datasets: dict[str, Dataset], hardware: Hardware) -> float:
     """Roughly, by spreading the work over this machine's cores."""
     seconds = [estimated_seconds(stack, datasets[stack.data]) for stack in stacks]
-    workers = min(hardware.workers or hardware.cpus, hardware.cpus // stacks[0].threads) or 1
+    threads = allowed_threads(stacks[0].threads)
+    workers = min(hardware.workers or hardware.cpus, hardware.cpus // threads) or 1
     if spreads_clients(stacks, workers):
         return sum(seconds) * (1 - 1 / workers) * CLIENT_SPREAD_YIELD
     return sum(seconds) - max(*seconds, sum(seconds) / workers)

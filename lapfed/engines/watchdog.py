@@ -1,12 +1,11 @@
 """End an engine's processes from outside, so that none outlives a lapfed that is killed."""
 
-import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
-from select import select
 
 import psutil
 
@@ -34,12 +33,15 @@ class Watchdog:
 def _watch() -> None:
     roots: list[psutil.Process] = []  # such an object notices if its id is used again
     family: set[psutil.Process] = set()
-    told = None
-    while told != b"":
-        told = os.read(0, 65536) if select([0], [], [], POLL_SECONDS)[0] else None
-        for pid in (told or b"").split():
+
+    def listen() -> None:
+        for line in sys.stdin:
             with suppress(psutil.NoSuchProcess):
-                roots.append(psutil.Process(int(pid)))
+                roots.append(psutil.Process(int(line)))
+
+    listening, is_closed = ThreadPoolExecutor(1).submit(listen), False
+    while not is_closed:
+        is_closed = bool(wait([listening], POLL_SECONDS).done)
         for root in roots:  # all along, because orphans can no longer be traced
             with suppress(psutil.NoSuchProcess):
                 family |= {root, *root.children(recursive=True)}

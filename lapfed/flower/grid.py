@@ -9,6 +9,7 @@ from flwr.serverapp import Grid
 
 from ..arrays import Tree
 from ..data.dataset import Dataset
+from ..data.features import embedding_on
 from ..engines.engine import Events
 from ..engines.hardware import Hardware
 from ..errors import EngineError, InputError
@@ -37,7 +38,8 @@ def train_on_grid(
     nodes = _find_nodes(grid, needed=max(len(stack.sources) for stack in stacks))
     for stack in stacks:
         dataset, device = datasets[stack.data], hardware.server_device
-        yield from serve(stack, dataset, device, lambda s: partial(_ask, grid, nodes, s))
+        with embedding_on(device):
+            yield from serve(stack, dataset, device, lambda s: partial(_ask, grid, nodes, s))
 
 
 def _find_nodes(grid: Grid, needed: int) -> dict[int, int]:
@@ -66,7 +68,8 @@ def _ask(
     def message(source: int) -> Message:
         personal = request.personal.get(source)
         content = wire.encode(vars(request) | {"personal": personal})
-        content["stack"] = ConfigRecord({"packed": stack.packed})
+        logical = bool(stack.resources.logical_gpus)
+        content["stack"] = ConfigRecord({"packed": stack.packed, "logical-gpus": logical})
         kind = wire.MESSAGE_TYPES[request.verb]
         return Message(content, nodes[source], kind, group_id=str(request.epoch))
 

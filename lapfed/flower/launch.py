@@ -7,15 +7,17 @@ import socket
 import subprocess
 import sysconfig
 import tempfile
+import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection, Listener
 from pathlib import Path
+from typing import Any
 
 from ..data.dataset import Dataset
 from ..engines.engine import Events
-from ..engines.hardware import Hardware, gpu_share
+from ..engines.hardware import Hardware, gpu_share, workers_that_fit
 from ..engines.watchdog import Watchdog
 from ..errors import EngineError
 from ..experiment.file import simulations_folder
@@ -38,14 +40,15 @@ def train_on_flower(
         home = Path(tempfile.mkdtemp(prefix="lapfed-"))
         flower = SuperLink(home, delete_home=True)
         cleanup.callback(flower.stop)
-        listener = cleanup.enter_context(socket.socket(socket.AF_UNIX))
-        listener.bind(str(home / "socket"))
-        listener.listen()
+        listener = cleanup.enter_context(Listener())  # a private socket, or a pipe on Windows
+        accepted: list[Connection[object, Any]] = []
+        # `accept` has no time limit, and Flower may never start.
+        threading.Thread(target=lambda: accepted.append(listener.accept()), daemon=True).start()
         flower.start()
         nodes = max(len(stack.sources) for stack in stacks)
-        flower.submit(home / "socket", _federation_config(nodes, hardware))
-        flower.wait_until(lambda: bool(wait([listener], timeout=0)))
-        server = cleanup.enter_context(Connection(listener.accept()[0].detach()))
+        flower.submit(str(listener.address), _federation_config(nodes, hardware))
+        flower.wait_until(lambda: bool(accepted))
+        server = cleanup.enter_context(accepted[0])
         try:
             server.send(([(stack.packed, stack.checkpoint) for stack in stacks], hardware))
             while (event := server.recv()) is not None:
@@ -78,11 +81,11 @@ class SuperLink:
         )
         self.wait_until(lambda: _is_listening(port))
 
-    def submit(self, launcher: Path, federation_config: str) -> None:
+    def submit(self, launcher: str, federation_config: str) -> None:
         app, run_config = self._home / "app", self._home / "run.toml"
         app.mkdir()
         shutil.copy(simulations_folder() / "pyproject.toml", app)
-        run_config.write_text(f"launcher = {json.dumps(str(launcher))}")
+        run_config.write_text(f"launcher = {json.dumps(launcher)}")
         self._spawn(
             *("flwr", "run", str(app), "--stream", "--run-config", str(run_config)),
             *("--federation-config", federation_config),
@@ -123,12 +126,13 @@ class SuperLink:
 def _federation_config(nodes: int, hardware: Hardware) -> str:
     cpus = hardware.resources.client_cpus
     workers = min(hardware.workers or hardware.cpus, hardware.cpus // cpus, nodes)
+    share = gpu_share(hardware.resources.client_gpus, hardware.gpus, workers)
+    # Flower adds the cards up, and waits for good for an actor that fits on none of them.
+    workers = min(workers, workers_that_fit(hardware.cpus, hardware.gpus, cpus, share))
     settings = {
         "num-supernodes": nodes,
         "client-resources-num-cpus": cpus,
-        "client-resources-num-gpus": gpu_share(
-            hardware.resources.client_gpus, hardware.gpus, workers
-        ),
+        "client-resources-num-gpus": share,
         "init-args-num-cpus": workers * cpus,
         "init-args-num-gpus": hardware.gpus,
     }

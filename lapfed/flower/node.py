@@ -5,7 +5,9 @@ from typing import cast
 
 from flwr.app import RecordDict
 
+from ..arrays import Tree
 from ..data.dataset import Dataset
+from ..data.features import embedding_on
 from ..errors import EngineError
 from ..harness.client import WarmClient
 from ..harness.messages import ClientError, Request
@@ -19,20 +21,22 @@ _datasets: dict[str, Dataset] = {}
 
 def reply(source: int, content: RecordDict) -> RecordDict:
     packed = cast(bytes, content.config_records["stack"]["packed"])
+    placed, client = _placed(bool(content.config_records["stack"]["logical-gpus"]))
     sent = wire.decode(content)
     personal = {source: sent["personal"]} if sent["personal"] else {}
     request = Request(sent["verb"], sent["epoch"], sent["body"], personal)
     try:
-        with tuned(threads=int(placement()["cpus"])):
-            [answer] = _client().serving(packed, dataset_of).ask([source], request)
+        with tuned(threads=int(placed["cpus"])), embedding_on(placed["device"]):
+            [answer] = client.serving(packed, dataset_of).ask([source], request)
     except ClientError as error:
         return wire.encode({"error": str(error)})
     return wire.encode({"answer": answer})
 
 
 @cache
-def _client() -> WarmClient:
-    return WarmClient(placement())
+def _placed(logical_gpus: bool) -> tuple[Tree, WarmClient]:
+    placed = placement(logical_gpus)
+    return placed, WarmClient(placed)
 
 
 def dataset_of(stack: Stack) -> Dataset:

@@ -2,6 +2,8 @@
 
 import logging
 import os
+import signal
+import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -10,10 +12,12 @@ from typing import Any
 
 import psutil
 import ray
+from ray._private import ray_constants
 
 from ..data.dataset import Dataset
+from ..data.threads import allowed_threads
 from ..engines.engine import Events, spreads_clients, uses_cluster
-from ..engines.hardware import Hardware, gpu_share
+from ..engines.hardware import Hardware, gpu_share, workers_that_fit
 from ..engines.watchdog import Watchdog
 from ..errors import EngineError, InputError
 from ..harness.server import serve
@@ -40,7 +44,8 @@ def train_on_ray(stacks: list[Stack], datasets: dict[str, Dataset], hardware: Ha
         actor = ray.remote(Worker).options(num_cpus=slots.cpus, num_gpus=slots.gpus)
         stored = {identity: ray.put(dataset) for identity, dataset in datasets.items()}
         count = min(slots.count, stacks[0].client_groups if by_client else len(stacks))
-        with closing(Pool(actor.remote, count)) as pool:
+        start = partial(actor.remote, bool(hardware.resources.logical_gpus))
+        with closing(Pool(start, count)) as pool:
             pool.ready(everyone=True)
             if not by_client:
                 yield from spread_stacks(pool, stored, stacks)
@@ -63,7 +68,8 @@ def _connected(hardware: Hardware) -> Iterator[None]:
         options |= {"address": "local", "num_cpus": hardware.cpus, "num_gpus": hardware.gpus}
     earlier = set(psutil.Process().children())
     try:
-        context: Any = ray.init(include_dashboard=False, **options)
+        with _keeping_sigterm():
+            context: Any = ray.init(include_dashboard=False, **options)
     except (OSError, ValueError) as error:
         raise EngineError(
             f"cannot start or reach Ray ({os.environ.get('RAY_ADDRESS', 'local')}): {error}"
@@ -79,19 +85,34 @@ def _connected(hardware: Hardware) -> Iterator[None]:
             ray.shutdown()
 
 
+@contextmanager
+def _keeping_sigterm() -> Iterator[None]:
+    """`ray.init` replaces the program's handler by two: one prints a C++ trace, and one exits."""
+    ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER = True
+    handler, is_caught = signal.getsignal(signal.SIGTERM), False
+    try:
+        yield
+    except SystemExit:
+        is_caught = True
+        raise
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler or signal.SIG_DFL)
+        if is_caught:
+            signal.raise_signal(signal.SIGTERM)
+
+
 def _fit_workers(stacks: list[Stack], hardware: Hardware) -> _Slots:
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     cores = [int(node.get("CPU", 0)) for node in nodes]
     cards = [0 if hardware.cpu_only else int(node.get("GPU", 0)) for node in nodes]
     resources = hardware.resources
-    cpus = max(resources.client_cpus, min(max(s.threads for s in stacks), max(cores)))
+    threads = allowed_threads(max(stack.threads for stack in stacks))
+    cpus = max(resources.client_cpus, min(threads, max(cores)))
     most = min(hardware.workers or sum(cores), sum(cores) // cpus)
     asked = {resources.client_gpus if s.is_federated else resources.server_gpus for s in stacks}
     gpus = max(gpu_share(share, sum(cards), max(most, 1)) for share in asked)
-    fitting = sum(
-        min(on_node // cpus, cards_there * int(1 / gpus)) if gpus else on_node // cpus
-        for on_node, cards_there in zip(cores, cards, strict=True)
-    )
+    fitting = sum(workers_that_fit(*node, cpus, gpus) for node in zip(cores, cards, strict=True))
     if not fitting:
         raise InputError(f"no Ray node has room for a worker with {cpus} CPUs and {gpus} GPUs")
     return _Slots(min(most, fitting), cpus, gpus)

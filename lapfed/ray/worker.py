@@ -9,19 +9,21 @@ import torch
 
 from ..arrays import Tree
 from ..data.dataset import Dataset
+from ..data.devices import choose_device
+from ..data.features import embedding_on
 from ..harness.client import WarmClient
 from ..harness.messages import ClientError, Event, Request
 from ..harness.server import serve_in_process
 from ..training.kernels import tuned
 
 
-def placement() -> Tree:
+def placement(logical_gpus: bool) -> Tree:
     """What Ray gave the actor that calls this, and the device that follows from it."""
     context = ray.get_runtime_context()
     given = context.get_assigned_resources()
-    has_card = given.get("GPU") and torch.cuda.is_available()
+    has_card = given.get("GPU") and not logical_gpus
     return {
-        "device": "cuda:0" if has_card else "cpu",
+        "device": choose_device("auto" if has_card else "cpu"),
         "cpus": given.get("CPU", 0),
         "gpus": given.get("GPU", 0),
         "cards": context.get_accelerator_ids()["GPU"],
@@ -32,8 +34,8 @@ def placement() -> Tree:
 class Worker:
     """A `dataset` argument is a view of the one copy in the node's object store."""
 
-    def __init__(self) -> None:
-        self._placement = placement()
+    def __init__(self, logical_gpus: bool) -> None:
+        self._placement = placement(logical_gpus)
         self._client = WarmClient(self._placement)
 
     def greet(self) -> None:
@@ -41,15 +43,17 @@ class Worker:
 
     def serve(self, packed: bytes, dataset: Dataset, checkpoint: Tree | None) -> Iterator[Event]:
         stack = replace(pickle.loads(packed), checkpoint=checkpoint)
-        yield from serve_in_process(stack, dataset, self._placement)
+        with embedding_on(self._placement["device"]):
+            yield from serve_in_process(stack, dataset, self._placement)
         torch.cuda.empty_cache()  # other workers share the card
 
     def ask(
         self, packed: bytes, dataset: Dataset, sources: list[int], request: Request
     ) -> list[Tree] | ClientError:
-        client = self._client.serving(packed, lambda _: dataset)
         try:
-            with tuned(client.stack.threads):
-                return list(client.ask(sources, request))
+            with embedding_on(self._placement["device"]):
+                client = self._client.serving(packed, lambda _: dataset)
+                with tuned(client.stack.threads):
+                    return list(client.ask(sources, request))
         except ClientError as error:
             return error

@@ -22,14 +22,21 @@ Feed = tuple[slice, Tensor]
 """Inputs, and the members that see them."""
 
 
+@dataclass(frozen=True)
+class _Resident:
+    array: Array
+    """Held so that no other array can take its id."""
+    tensor: Tensor
+
+
 class Device:
     """Where training happens. Keeps each array of inputs there for as long as it is in use."""
 
     def __init__(self, name: str) -> None:
         self.torch = torch.device(name)
         self._is_cpu = self.torch.type == "cpu"
-        self._resident: WeakKeyDictionary[Inputs, Tensor] = WeakKeyDictionary()
-        self._by_array: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
+        self._resident: WeakKeyDictionary[Inputs, _Resident] = WeakKeyDictionary()
+        self._by_array: WeakValueDictionary[int, _Resident] = WeakValueDictionary()
         self._buffers: dict[int, Tensor] = {}
         self._pixel_scale = torch.tensor(PIXEL_SCALE)
 
@@ -53,11 +60,12 @@ class Device:
         return self._buffer(slot, x.shape).copy_(x).mul_(self._pixel_scale)
 
     def _values(self, inputs: Inputs) -> Tensor:
-        if (values := self._resident.get(inputs)) is None:
-            if (values := self._by_array.get(id(inputs.values))) is None:
-                values = shared_tensor(inputs.values).to(self.torch)
-            self._resident[inputs] = self._by_array[id(inputs.values)] = values
-        return values
+        if (resident := self._resident.get(inputs)) is None:
+            array = inputs.values
+            if (resident := self._by_array.get(id(array))) is None:
+                resident = _Resident(array, shared_tensor(array).to(self.torch))
+            self._resident[inputs] = self._by_array[id(array)] = resident
+        return resident.tensor
 
     def _buffer(self, slot: int, shape: Sequence[int]) -> Tensor:
         """Memory that is used again and again is still in the cache; a fresh tensor's is not."""

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from functools import cache
 
 import torch
-from threadpoolctl import ThreadpoolController
 from torch import Tensor, nn
 
 from ..arrays import Array
+from ..data.threads import using_threads
 
 # Called directly, because torch.optim spends longer in Python than a small step takes.
 fused_adam = torch._fused_adam_
@@ -58,24 +58,17 @@ def _keep_freed_pages() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
 @contextmanager
 def tuned(threads: int) -> Iterator[None]:
     """Set the process up for training; restore its threads and random state afterwards."""
     _keep_freed_pages()
-    before = torch.get_num_threads(), torch.backends.cudnn.deterministic
-    torch.set_num_threads(threads)
+    before = torch.backends.cudnn.deterministic
     torch.backends.cudnn.deterministic = True
     # The moments of a depressed or dead unit decay into denormals, which are slow.
     torch.set_flush_denormal(True)
     try:
-        with torch.random.fork_rng(devices=[]), _thread_pools().limit(limits=1, user_api="blas"):
+        with torch.random.fork_rng(devices=[]), using_threads(threads):
             yield
     finally:
         torch.set_flush_denormal(False)
-        torch.set_num_threads(before[0])
-        torch.backends.cudnn.deterministic = before[1]
+        torch.backends.cudnn.deterministic = before
