@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import psutil
 import pytest
@@ -15,6 +15,8 @@ import torch
 from conftest import BIN, ROOT, assert_same_models, command
 
 import lapfed
+from lapfed.engines import engine as engines
+from lapfed.engines import hardware
 from lapfed.engines.hardware import gpu_share
 from lapfed.flower import launch
 
@@ -209,17 +211,20 @@ def test_ray_engine_gives_the_local_bits_stays_quiet_and_cleans_up(experiment, l
     launched.assert_all_gone()
 
 
-@pytest.mark.parametrize("engine", ["ray", "flower"])
-def test_ctrl_c_leaves_nothing_behind_and_says_how_to_go_on(engine, tmp_path):
+@pytest.mark.parametrize(
+    ("engine", "stop"), [("ray", "SIGINT"), ("ray", "SIGTERM"), ("flower", "SIGINT")]
+)
+def test_stopping_leaves_nothing_behind_and_says_how_to_go_on(engine, stop, tmp_path):
     endless = ["--set", "training.epochs=50000", "--set", 'strategies=["fedavg"]']
     launched = Watched(
         "run", "--engine", engine, "--out", tmp_path / "out", *endless, home=tmp_path
     )
     workers = ("ray::Worker", "ray::ClientAppActor")
     launched.watch(until=lambda: any(line.startswith(workers) for line in launched.family.values()))
-    launched.process.send_signal(signal.SIGINT)
+    launched.process.send_signal(signal.Signals[stop])
     assert launched.process.wait(60) == 130
     assert "the same command" in launched.log.read_text()
+    assert not re.search("SIGTERM received|Traceback", launched.log.read_text())
     launched.assert_all_gone()
 
 
@@ -239,15 +244,15 @@ cluster.shutdown()
 """
 
 
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+@contextmanager
+def two_nodes(folder):
     """Two nodes with a logical GPU each, which cannot even use the driver's cache."""
     environment = os.environ | {"LAPFED_CACHE": os.devnull}
     options = {
         "stdin": subprocess.PIPE,
         "stdout": subprocess.PIPE,
         "text": True,
-        "cwd": tmp_path_factory.mktemp("nodes"),
+        "cwd": folder,
     }
     with subprocess.Popen([sys.executable, "-c", CLUSTER], env=environment, **options) as nodes:
         address = nodes.stdout.readline().strip()
@@ -256,6 +261,20 @@ def cluster(tmp_path_factory):
             for name, value in (launch.ENVIRONMENT | {"RAY_ADDRESS": address}).items():
                 patch.setenv(name, value)
             yield
+
+
+@pytest.fixture(scope="class")
+def cluster(tmp_path_factory):
+    with two_nodes(tmp_path_factory.mktemp("nodes")):
+        yield
+
+
+def assert_work_is_redone(experiment, folder, changes, victim=""):
+    (folder / "lit").write_text(victim)
+    survived = train(experiment, folder / "ray", doomed(folder) | changes)
+    assert not (folder / "lit").exists()
+    unbroken = train(experiment, folder / "local", doomed(folder) | changes, engine="local")
+    assert_agree(survived, unbroken, 0)
 
 
 @pytest.mark.usefixtures("cluster")
@@ -281,12 +300,8 @@ class TestOnTwoNodes:
         assert_agree(two, one, 0)
 
     @pytest.mark.parametrize("changes", [{}, {"partition.sources": 50}], ids=["stack", "clients"])
-    def test_a_dead_workers_work_is_redone(self, experiment, tmp_path, changes, victim=""):
-        (tmp_path / "lit").write_text(victim)
-        survived = train(experiment, tmp_path / "ray", doomed(tmp_path) | changes)
-        assert not (tmp_path / "lit").exists()
-        unbroken = train(experiment, tmp_path / "local", doomed(tmp_path) | changes, engine="local")
-        assert_agree(survived, unbroken, 0)
+    def test_a_dead_workers_work_is_redone(self, experiment, tmp_path, changes):
+        assert_work_is_redone(experiment, tmp_path, changes)
 
     def test_a_run_that_kills_every_worker_fails_alone(self, experiment, tmp_path):
         scenarios = [{"name": "bad", "corruptions": [{"name": "crashes", "sources": 1}]}]
@@ -295,11 +310,40 @@ class TestOnTwoNodes:
         assert list(results.runs["status"]) == ["failed", "ok"]
         assert "its Ray worker was lost" in results.failures["error"].item()
 
-    def test_a_dead_nodes_work_is_redone(self, experiment, tmp_path):
-        """Last, since the cluster then stays a node short."""
-        self.test_a_dead_workers_work_is_redone(
-            experiment, tmp_path, {"partition.sources": 50}, victim="node"
-        )
+
+def test_a_dead_nodes_work_is_redone(experiment, tmp_path):
+    with two_nodes(tmp_path):  # of its own, since the cluster stays a node short
+        assert_work_is_redone(experiment, tmp_path, {"partition.sources": 50}, victim="node")
+
+
+LONG = {"training__epochs": 5000, "seeds": [0, 1, 2, 3]}
+
+
+@pytest.mark.parametrize(
+    ("settings", "cpus", "address", "engine"),
+    [
+        ({}, 8, "", "local"),
+        (LONG, 8, "", "ray"),
+        (LONG, 1, "", "local"),
+        (LONG | {"workers": 1}, 8, "", "local"),
+        (LONG | {"seeds": [0]}, 8, "", "local"),
+        (LONG | {"seeds": [0], "strategies": ["fedavg"], "partition__sources": 200}, 8, "", "ray"),
+        ({"resources__logical_gpus": 1}, 8, "", "ray"),
+        ({}, 1, "127.0.0.1:1", "ray"),
+    ],
+)
+def test_auto_starts_ray_only_when_that_pays(run, monkeypatch, settings, cpus, address, engine):
+    class Chosen(Exception):
+        pass
+
+    def stop_before_any_engine_starts(*arguments, resolve=engines.resolve):
+        raise Chosen(resolve(*arguments))
+
+    monkeypatch.setattr(engines, "resolve", stop_before_any_engine_starts)
+    monkeypatch.setattr(hardware, "usable_cpus", lambda: cpus)
+    monkeypatch.setenv("RAY_ADDRESS", address)
+    with pytest.raises(Chosen, match=engine):
+        run(engine="auto", **settings)
 
 
 def test_fair_gpu_shares():

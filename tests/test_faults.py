@@ -4,6 +4,7 @@ import resource
 import signal
 import subprocess
 import time
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -80,7 +81,13 @@ QUICK = ["run", "demo", "--engine=local", *(f"--set={change}" for change in QUIC
 
 def test_kills_and_a_full_disk_lose_nothing(tmp_path):
     assert command(*QUICK, "--out", tmp_path / "unbroken").returncode == 0
-    out, rng = tmp_path / "out", np.random.default_rng(0)
+    out = tmp_path / "out"
+
+    def checkpoints():
+        files = set(out.glob(".unfinished/*.safetensors")) - {out / ".unfinished/plan.safetensors"}
+        with suppress(FileNotFoundError):  # its stack has just finished
+            return {(file, file.stat().st_mtime_ns) for file in files}
+        return set()
 
     def fill_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
@@ -88,11 +95,16 @@ def test_kills_and_a_full_disk_lose_nothing(tmp_path):
     full = command(*QUICK, "--out", out, preexec_fn=fill_disk)
     assert full.returncode == 1 and "the same command" in full.stderr
     assert not list(out.rglob("*.partial"))
-    for _ in range(3):
-        with subprocess.Popen([BIN / "lapfed", *QUICK, "--out", out], stderr=subprocess.PIPE) as p:
-            p.stderr.readline()  # it is about to train
-            time.sleep(rng.uniform(0.2, 0.8))
-            p.send_signal(signal.SIGKILL)
+    for wanted in (1, 3, 5):
+        seen = checkpoints()
+        wanted += len(seen)
+        with subprocess.Popen([BIN / "lapfed", *QUICK, "--out", out]) as process:
+            while len(seen) < wanted and process.poll() is None:
+                time.sleep(0.005)
+                seen |= checkpoints()
+            process.send_signal(signal.SIGKILL)
+        assert process.returncode == -signal.SIGKILL
+        assert (lapfed.Results(out).runs["status"] != "ok").any()
     assert command(*QUICK, "--out", out).returncode == 0
     unbroken, resumed = lapfed.Results(tmp_path / "unbroken"), lapfed.Results(out)
     assert_same_models(unbroken, resumed)
@@ -153,7 +165,11 @@ class Weighed(lapfed.Federated):
 
 
 def test_memory_stays_level_over_rounds_and_runs(run):
-    settings = {"strategies": [Weighed()], "training__batch_size": 300}
-    by_round = run(**settings, training__epochs=200).record("noisy", "weighed", 0)["weights"][:, 0]
-    by_run = run(**settings, seeds=list(range(100))).sources["bytes"].to_numpy()
-    assert by_round[-1] < 1.1 * by_round[20] and by_run[-1] < 1.1 * by_run[50]
+    """To keep one model from each round, or from each run, would take four times the margin."""
+    settings = {"strategies": [Weighed()], "training__batch_size": 300, "partition__sources": 4}
+    settings |= {"model__hidden": [700, 700]}
+    model_bytes = 4 * 700 * 700
+    by_round = run(**settings, training__epochs=40).record("noisy", "weighed", 0)["weights"][:, 0]
+    by_run = run(**settings, training__epochs=1, seeds=list(range(40))).sources["bytes"][::4]
+    for used in (by_round, by_run.to_numpy()):
+        assert used[-5:].min() - used[5:10].min() < 30 / 4 * model_bytes

@@ -69,8 +69,29 @@ def test_the_oracles_batch_norm_never_sees_a_corrupt_row(run):
     assert_same_models(under("added-noise"), under("random-label"))
 
 
-def test_bfloat16_learns(run):
-    assert run(training__precision="bfloat16", training__epochs=8).runs["accuracy"].item() > 0.6
+class Probing(lapfed.Model):
+    """Fails in training unless its products have this type."""
+
+    name = "probing"
+    dtype: str
+
+    def build(self, shape, outputs):
+        def check(layer, inputs, output):
+            assert not layer.training or str(output.dtype) == f"torch.{self.dtype}"
+
+        module = Mlp().build(shape, outputs)
+        module[-1].register_forward_hook(check)
+        return module
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_the_precision_is_used_and_learns(run, precision):
+    results = run(model=Probing(dtype=precision), training__precision=precision, training__epochs=8)
+    assert results.failures.empty and results.runs["accuracy"].item() > 0.6
+
+
+def test_bfloat16_is_not_lost_by_stacking():
+    assert not Architecture.of(Mlp(), Training(precision="bfloat16"), (4,), 2).dense
 
 
 @pytest.mark.parametrize("shape", [(3, 32, 32), (1, 28, 28), (1, 21, 30)])

@@ -26,9 +26,10 @@ from flwr.clientapp import ClientApp
 from flwr.common.constant import ErrorCode
 from flwr.serverapp.exception import AggregationError
 from flwr.serverapp.strategy import FedAvg
+from flwr.superlink.grid.http_grid import HttpGrid
 from sklearn.datasets import load_digits
 from torch import tensor
-from torch.utils.data import TensorDataset
+from torch.utils.data import DataLoader, TensorDataset
 
 import lapfed
 from lapfed import InputError
@@ -43,9 +44,11 @@ from lapfed.flower import (
     answers_repair,
     launch,
     repair_loss,
+    wire,
 )
 from lapfed.flower.stand_in import staged
 from lapfed.strategies.discrepancy import FedDiscrepancy
+from lapfed.strategies.repair_chart import Chart
 
 X, Y = load_digits(return_X_y=True)
 TRUSTED = X[:300] / 16, Y[:300]
@@ -136,21 +139,32 @@ def by_partition(values, grid):
     return [values[node] for node in grid.nodes]
 
 
-def test_repair_learns_from_a_node_with_shifted_labels_and_drops_a_random_one():
-    app = ClientApp()
+def fifth_of_digits(partition):
+    """Partition 0 has shifted labels, and partition 1 has random ones."""
+    x, y = X[300 + partition :: 5] / 16, Y[300 + partition :: 5]
+    wrong = {0: (y + 1) % 10, 1: np.random.default_rng(0).permutation(y)}
+    return x, wrong.get(partition, y)
+
+
+def repair_app(mods=None):
+    """A linear model at five nodes, which also answer ARFL."""
+    app = ClientApp(mods=mods)
 
     def rows_and_model(arrays, context):
-        partition = context.node_config["partition-id"]
-        x, y = X[300 + partition :: 5] / 16, Y[300 + partition :: 5]
-        wrong = {0: (y + 1) % 10, 1: np.random.default_rng(0).permutation(y)}
+        x, y = fifth_of_digits(context.node_config["partition-id"])
         linear = torch.nn.Linear(64, 10)
         linear.load_state_dict(arrays.to_torch_state_dict())
-        return tensor(x).float(), tensor(wrong.get(partition, y)), linear
+        return tensor(x).float(), tensor(y), linear
 
     @answers_repair(app)
     def examination(arrays, context):
         x, y, linear = rows_and_model(arrays, context)
         return x, y, linear(x)
+
+    @answers_arfl(app)
+    def training_loss(arrays, context):
+        x, y, linear = rows_and_model(arrays, context)
+        return torch.nn.functional.cross_entropy(linear(x), y).item(), len(y)
 
     @app.train()
     def fit(message, context):
@@ -164,14 +178,199 @@ def test_repair_learns_from_a_node_with_shifted_labels_and_drops_a_random_one():
         content["metrics"] = MetricRecord({"num-examples": len(y)})
         return Message(RecordDict(content), reply_to=message)
 
-    grid, strategy = FakeGrid(app, nodes=5), FedRepair(fraction_evaluate=0.0)
+    return app
+
+
+def repair(grid, rounds, kind=FedRepair, **options):
+    strategy = kind(fraction_evaluate=0.0, **options)
     initial = ArrayRecord({"weight": torch.zeros(10, 64), "bias": torch.zeros(10)})
-    final = strategy.start(grid=grid, initial_arrays=initial, num_rounds=8).arrays
+    return strategy, strategy.start(grid=grid, initial_arrays=initial, num_rounds=rounds).arrays
+
+
+def test_repair_learns_from_a_node_with_shifted_labels_and_drops_a_random_one():
+    grid = FakeGrid(repair_app(), nodes=5)
+    strategy, final = repair(grid, rounds=8)
     assert strategy.flagged == set(grid.nodes[:2])
     assert by_partition(strategy.weights, grid) == pytest.approx([0.2, 0, 0.2, 0.2, 0.2], abs=0.03)
     assert by_partition(strategy.error_rates, grid) == pytest.approx([1, 0.9, 0, 0, 0], abs=0.08)
     outputs = TRUSTED[0] @ final["weight"].numpy().T + final["bias"].numpy()
     assert (outputs.argmax(axis=1) == TRUSTED[1]).mean() > 0.88
+
+
+class Fifths(lapfed.Data):
+    name = "fifths"
+
+    def load(self):
+        y = Y[300:].copy()
+        for partition in range(5):
+            y[partition::5] = fifth_of_digits(partition)[1]
+        return lapfed.Dataset(np.float32(X[300:] / 16), y, np.float32(TRUSTED[0]), TRUSTED[1])
+
+
+class InTurn(lapfed.Partition):
+    name = "in-turn"
+
+    def assign(self, pool):
+        return pool.row_ids % self.sources
+
+
+class ZeroLinear(lapfed.Model):
+    name = "zero-linear"
+
+    def build(self, shape, outputs):
+        linear = torch.nn.Linear(*shape, outputs)
+        linear.load_state_dict({"weight": 0 * linear.weight, "bias": 0 * linear.bias})
+        return linear
+
+
+@pytest.mark.parametrize(("name", "kind"), [("arfl", ARFL), ("fed-repair", FedRepair)])
+def test_an_app_learns_the_same_model_as_an_experiment(run, name, kind):
+    training = {"epochs": 6, "local_epochs": 10, "batch_size": 300, "optimizer": "sgd", "lr": 1.0}
+    twin = run(
+        strategies=[name],
+        data=Fifths(train_fraction=1),
+        partition=InTurn(sources=5),
+        model=ZeroLinear(),
+        scenarios=[{"name": "s"}],
+        **{f"training__{key}": value for key, value in training.items()},
+    )
+    _, final = repair(FakeGrid(repair_app(), nodes=5), rounds=6, kind=kind)
+    for part, values in twin.record("s", name, 0)["model"].items():
+        np.testing.assert_allclose(final[part].numpy(), values, atol=1e-3)
+
+
+class Deployed(FakeGrid, HttpGrid):
+    """Has the class of a deployment's grid, and opens no connection."""
+
+
+def answering(change, partitions):
+    """A mod that makes `change` to these partitions' answers to queries."""
+
+    def mod(message, context, call_next):
+        reply = call_next(message, context)
+        is_query = message.metadata.message_type.startswith("query")
+        if is_query and context.node_config["partition-id"] in partitions:
+            reply.content = wire.encode(wire.decode(reply.content) | change)
+        return reply
+
+    return mod
+
+
+@pytest.fixture
+def logged(monkeypatch):
+    lines = []
+    monkeypatch.setattr(
+        "lapfed.flower.repair.log", lambda _, text, *args: lines.append(text % args)
+    )
+    return lines
+
+
+@pytest.fixture
+def anchors(monkeypatch):
+    """The places of the nodes that repair took to be clean, in each round."""
+    seen, review = [], Chart.review
+
+    def spy(chart, evidence, trusted, *args, **options):
+        seen.append(set(trusted))
+        return review(chart, evidence, trusted, *args, **options)
+
+    monkeypatch.setattr(Chart, "review", spy)
+    return seen
+
+
+def test_a_simulation_trusts_a_partition_id_unless_two_nodes_claim_it(anchors, logged):
+    repair(FakeGrid(repair_app(), nodes=5), rounds=2, trusted=[3])
+    liar = answering({"partition-id": 3}, partitions=[1])
+    repair(FakeGrid(repair_app([liar]), nodes=5), rounds=2, trusted=[3])
+    assert anchors == [{3}, set()] and "claim partition 3" in logged[0]
+
+
+def test_a_deployment_trusts_node_ids_and_never_a_nodes_own_word(anchors):
+    grid = Deployed(repair_app(), nodes=5)
+    repair(grid, rounds=2, trusted=[grid.nodes[3]])
+    assert anchors == [{3}]
+    with pytest.raises(InputError, match="Give node ids"):
+        repair(grid, rounds=2, trusted=[3])
+
+
+def test_a_trusted_id_that_names_no_node_is_never_passed_over_in_silence(logged):
+    nameless = answering({"partition-id": None}, partitions=range(5))
+    with pytest.raises(InputError, match="names none of the nodes"):
+        repair(FakeGrid(repair_app([nameless]), nodes=5), rounds=1, trusted=[3])
+    repair(FakeGrid(repair_app(), nodes=5), rounds=1, trusted=[7])
+    assert "trusted node 7 has not connected" in logged[-1]
+
+
+class Losing(FakeGrid):
+    """After the first training, only the first `left` nodes are connected."""
+
+    left, looks = 2, 0
+
+    def get_node_ids(self):
+        self.looks += 1
+        assert self.looks < 12, "the strategy is waiting for a lost node"
+        return self.nodes[: self.left] if self.asked("train") else self.nodes
+
+
+def test_a_lost_node_does_not_stall_the_run():
+    grid = Losing(client_app())
+    least = {f"min_{what}_nodes": 3 for what in ("available", "train", "evaluate")}
+    train(ARFL(**least), grid, rounds=3)
+    assert grid.asked("train") == [0, 1, 2, 0, 1, 0, 1]
+    assert grid.asked("evaluate") == [0, 1] * 3
+
+
+def test_losing_every_node_ends_the_run():
+    grid = Losing(client_app())
+    grid.left = 0
+    with pytest.raises(AggregationError, match="every node was lost before round 2"):
+        train(ARFL(query_timeout=0), grid, rounds=2)
+
+
+def replying(key, record):
+    """A mod that puts `record` into the training replies of partition 0."""
+
+    def mod(message, context, call_next):
+        reply = call_next(message, context)
+        if (message.metadata.message_type, context.node_config["partition-id"]) == ("train", 0):
+            reply.content[key] = record
+        return reply
+
+    return mod
+
+
+def model_with(**changed):
+    return ArrayRecord(dict(model()) | {name: Array(value) for name, value in changed.items()})
+
+
+@pytest.mark.parametrize(
+    ("mod", "reason"),
+    [
+        (replying("arrays", model_with(weight=np.zeros(2))), r"'weight' is \(2,\), where \(1,\)"),
+        (replying("arrays", model_with(more=np.zeros(1))), "'more'"),
+        (replying("arrays", model_with(weight=np.array(["a"]))), ""),
+        (replying("arrays", ArrayRecord()), "is none"),
+        (replying("second", model()), "one ArrayRecord"),
+        (replying("metrics", MetricRecord()), "num-examples"),
+        (replying("metrics", MetricRecord({"num-examples": 10, "more": 1})), "more"),
+        (answering({"loss": np.ones(2)}, partitions=[0]), "'loss'"),
+        (answering({"loss": float("nan")}, partitions=[0]), "NaN"),
+        (answering({"rows": -5}, partitions=[0]), "rows"),
+    ],
+)
+def test_a_reply_of_the_wrong_shape_is_a_failed_one(mod, reason):
+    grid = FakeGrid(client_app(mods=[mod], loss=lambda partition: 1.0))
+    with pytest.raises(AggregationError, match=f"node {grid.nodes[0]}.* round 1: .*{reason}"):
+        train(ARFL(), grid)
+    strategy = ARFL(skip_failures=True)
+    assert value(train(strategy, grid).arrays) == 2.5
+    assert {lapse.node for lapse in strategy.lapses} == {grid.nodes[0]}
+
+
+def test_repair_goes_on_without_a_node_whose_sums_have_other_shapes():
+    grid = FakeGrid(repair_app([answering({"evidence": {"counts": np.ones(3)}}, [0])]), nodes=5)
+    strategy, _ = repair(grid, rounds=2, skip_failures=True)
+    assert set(strategy.weights) == set(grid.nodes[1:])
 
 
 def test_arfl_starts_as_fedavg_and_then_weights_by_loss():
@@ -276,6 +475,18 @@ def test_discrepancy_asks_each_node_once_and_shares_out_the_trusted_weight():
     expected = lapfeds_own_weighting().weights
     assert by_partition(strategy.weights, grid) == pytest.approx(expected / expected.sum())
     assert sorted(grid.asked("query.discrepancy")) == [0, 1, 2, 3]
+
+
+def test_discrepancy_takes_the_batch_that_a_dataloader_gives():
+    def batch(x, y):
+        return next(iter(DataLoader(TensorDataset(tensor(x), tensor(y)), batch_size=len(y))))
+
+    strategy = DiscrepancyWeighting(batch(*TRUSTED))
+    grid = FakeGrid(client_app(rows=lambda partition: batch(*digits_of(partition))), nodes=4)
+    train(strategy, grid)
+    expected = lapfeds_own_weighting().weights
+    assert by_partition(strategy.weights, grid) == pytest.approx(expected / expected.sum())
+    assert as_rows([(X[0], 3), (X[1], 4)]).y.tolist() == [3, 4]
 
 
 @pytest.mark.parametrize(

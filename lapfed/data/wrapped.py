@@ -109,8 +109,11 @@ class CorruptedDataset(torch.utils.data.Dataset[Any]):
 
 
 def as_rows(data: Any) -> Rows:
-    """From (inputs, labels), or from a map-style Dataset of such pairs."""
-    if isinstance(data, tuple) and len(data) == 2:
+    """From (inputs, labels) as a tuple or a list, or from a map-style Dataset of such pairs."""
+    is_pair = isinstance(data, tuple | list) and len(data) == 2
+    if is_pair and isinstance(data, list):  # which may also be a Dataset of two pairs
+        is_pair = not all(isinstance(part, tuple) for part in data)
+    if is_pair:
         return _rows(*map(_array, data))
     return _rows(*_columns(_read(data), (0, 1)))
 

@@ -9,6 +9,7 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 
 from ..strategies.arfl import Arfl, Standing
+from .replies import shapes_of
 from .weighted import WeightedAveraging, reply_with
 
 ACTION = "arfl"
@@ -41,6 +42,7 @@ class ARFL(WeightedAveraging):
     def __init__(self, *, penalty: float = 1.0, **options: Any) -> None:
         super().__init__(**options)
         self._rule = Arfl(penalty=penalty)
+        self._answer_shapes = shapes_of({"loss": 0.0})
         self.losses: dict[int, float] = {}
         """By node id: the global model's loss when the node was last asked."""
 

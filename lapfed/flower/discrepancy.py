@@ -16,7 +16,7 @@ from ..errors import InputError
 from ..strategies.discrepancy import FedDiscrepancy
 from ..strategy import Federation, Query
 from . import wire
-from .replies import is_finite
+from .replies import is_finite, shapes_of
 from .weighted import Share, WeightedAveraging, reply_with
 
 ACTION = "discrepancy"
@@ -112,6 +112,7 @@ class DiscrepancyWeighting(WeightedAveraging):
 
     def _admit(self, nodes: list[int], arrays: ArrayRecord, grid: Grid) -> None:
         def query(payload: Tree) -> list[Tree]:
+            self._answer_shapes = shapes_of(self._rule.answer(self._trusted, payload))
             # The payload depends on the trusted rows alone, so earlier answers still hold.
             self._query(ACTION, wire.encode(payload), nodes, grid)
             return list(self._answers.values())

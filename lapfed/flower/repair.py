@@ -1,14 +1,17 @@
 """Repair for a user's own Flower app: the strategy, and the client's side of it."""
 
 from collections.abc import Callable, Iterable
+from logging import WARNING
 from typing import Any
 
 import numpy as np
 import torch
 from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MessageType, RecordDict
 from flwr.clientapp import ClientApp
+from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result
+from flwr.superlink.grid.http_grid import HttpGrid
 
 from ..arrays import Array
 from ..errors import InputError
@@ -66,8 +69,8 @@ def repair_loss(message: Message) -> Callable[[torch.Tensor, torch.Tensor], torc
 class FedRepair(WeightedAveraging):
     """Repair the nodes with wrong labels, and leave out those that cannot be repaired.
 
-    Clients need `answers_repair`, and train with `repair_loss`. `trusted` lists the partition ids
-    of nodes that are known to be clean.
+    Clients need `answers_repair`, and train with `repair_loss`. `trusted` lists the nodes that are
+    known to be clean, by node id. In a simulation, partition ids will do as well.
     """
 
     def __init__(self, *, trusted: Iterable[int] = (), **options: Any) -> None:
@@ -77,6 +80,9 @@ class FedRepair(WeightedAveraging):
         self.error_rates: dict[int, float] = {}
         """By node id: the estimated share of wrong labels, beyond that of the best nodes."""
         self._trusted = set(trusted)
+        if not all(isinstance(name, int | np.integer) for name in self._trusted):
+            raise InputError(f"trusted must list node ids or partition ids, not {self._trusted}")
+        self._anchors: set[int] = set()
         self._chart = Chart.blank(np.zeros(0))
         self._places: dict[int, int] = {}
         self._beginning: tuple[ArrayRecord, int] | None = None
@@ -91,6 +97,7 @@ class FedRepair(WeightedAveraging):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         super().configure_train(server_round, arrays, config, grid)
+        self._anchors = self._trusted_nodes(grid)
         if server_round > 1:
             self._review(self._asked, arrays, grid)
         if self._beginning:
@@ -111,11 +118,32 @@ class FedRepair(WeightedAveraging):
         self._chart = self._chart.grown(sizes)
         self._publish()
 
+    def _trusted_nodes(self, grid: Grid) -> set[int]:
+        """The SuperLink gives out node ids, but a partition id is only the node's own word."""
+        # A simulation's nodes all run the user's own code.
+        claims = {} if isinstance(grid, HttpGrid) else self.partition_ids
+        known, found = {*self._places, *grid.get_node_ids()}, set()
+        for name in sorted(self._trusted):
+            nodes = [name] if name in known else [n for n in claims if claims[n] == name]
+            if len(nodes) == 1:
+                found.add(nodes[0])
+            elif nodes:
+                log(WARNING, "Nodes %s all claim partition %s, so none is trusted", nodes, name)
+            else:
+                log(WARNING, "The trusted node %s has not connected by round %s", name, self._round)
+        if self._trusted and not (found or claims):
+            raise InputError(
+                f"trusted={sorted(self._trusted)} names none of the nodes {sorted(known)}. "
+                "Partition ids count only in a simulation. Give node ids, and make "
+                "min_available_nodes wait for them."
+            )
+        return found
+
     def _review(self, nodes: list[int], arrays: ArrayRecord, grid: Grid) -> None:
         answered = self._query(ACTION, RecordDict({"arrays": arrays}), nodes, grid)
         places = self._places
         evidence = {places[n]: Evidence(**self._answers[n]["evidence"]) for n in answered}
-        anchors = {places[n] for n in answered if self.partition_ids.get(n) in self._trusted}
+        anchors = {places[n] for n in answered if n in self._anchors}
         self._chart.review(evidence, anchors, apart=True)
         self._publish()
 

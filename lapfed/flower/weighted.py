@@ -1,7 +1,9 @@
 """What our strategies share in a user's app: FedAvg with weights of their own."""
 
+import time
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from logging import INFO, WARNING
 from typing import Any
 
@@ -26,7 +28,7 @@ from ..arrays import Array, Tree
 from ..errors import InputError
 from ..randomness import stream
 from . import wire
-from .replies import Lapse, partition_id, sift
+from .replies import Lapse, Shapes, answer_shapes, partition_id, result_shapes, shapes_of, sift
 
 Share = tuple[float, ArrayRecord]
 """A model, after its weight in the average."""
@@ -65,6 +67,8 @@ class WeightedAveraging(FedAvg):
         self._round = 0
         self._answers: dict[int, Tree] = {}
         """Each node's latest answer to a query, in a repeatable order."""
+        self._answer_shapes: Shapes | None = None
+        self._model_shapes: Shapes = frozenset()
         self._asked: list[int] = []
         self._trained: list[int] = []
 
@@ -75,8 +79,8 @@ class WeightedAveraging(FedAvg):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        self._round = server_round
-        _, connected = sample_nodes(grid, max(self.min_available_nodes, self.min_train_nodes), 0)
+        self._round, self._model_shapes = server_round, shapes_of(arrays)
+        connected = self._connected(grid)
         if new := [node for node in connected if node not in self.weights]:
             self._admit(self._in_order(new), arrays, grid)
         self._asked = self._sample(self._in_order(self.weights.keys() & connected))
@@ -88,7 +92,8 @@ class WeightedAveraging(FedAvg):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        usable = self._usable(self._asked, replies)
+        read = partial(result_shapes, weighted_by=self.weighted_by_key, model=self._model_shapes)
+        usable = self._usable(self._asked, replies, read)
         self._trained = list(usable)
         self._check_and_log_replies(list(usable.values()), is_train=True)
         contents = [reply.content for reply in usable.values()]
@@ -102,15 +107,34 @@ class WeightedAveraging(FedAvg):
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        messages = list(super().configure_evaluate(server_round, arrays, config, grid))
-        self._asked = self._in_order(message.metadata.dst_node_id for message in messages)
-        return messages
+        # FedAvg's own would wait for a lost node to come back.
+        nodes = self._in_order(grid.get_node_ids()) if self.fraction_evaluate else []
+        size = max(int(len(nodes) * self.fraction_evaluate), self.min_evaluate_nodes)
+        turns = stream(self.seed, "evaluate", epoch=server_round - 1).permutation(len(nodes))
+        self._asked = [node for node, turn in zip(nodes, turns, strict=True) if turn < size]
+        config["server-round"] = server_round
+        content = RecordDict({self.arrayrecord_key: arrays, self.configrecord_key: config})
+        return self._construct_messages(content, self._asked, MessageType.EVALUATE)
 
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
-        usable = self._usable(self._asked, replies)
+        read = partial(result_shapes, weighted_by=self.weighted_by_key)
+        usable = self._usable(self._asked, replies, read)
         return super().aggregate_evaluate(server_round, list(usable.values()))
+
+    def _connected(self, grid: Grid) -> list[int]:
+        """Only the first round waits for the minimum: a node that is lost may never come back."""
+        if self._round == 1:
+            evaluating = self.min_evaluate_nodes if self.fraction_evaluate else 0
+            least = max(self.min_available_nodes, self.min_train_nodes, evaluating)
+            return sample_nodes(grid, least, 0)[1]
+        deadline = time.monotonic() + self.query_timeout
+        while not (connected := list(grid.get_node_ids())):
+            if time.monotonic() > deadline:
+                raise AggregationError(f"every node was lost before round {self._round}")
+            time.sleep(1)
+        return connected
 
     def _shares(self, models: dict[int, ArrayRecord]) -> list[Share]:
         """The models that count. Those present stand for all the nodes."""
@@ -125,11 +149,12 @@ class WeightedAveraging(FedAvg):
         """Bring `_answers` up to date for those of the nodes that answer, and return them."""
         messages = self._construct_messages(content, nodes, f"{MessageType.QUERY}.{action}")
         replies = grid.send_and_receive(messages, timeout=self.query_timeout)
-        usable = self._usable(nodes, replies)
+        usable = self._usable(nodes, replies, answer_shapes, self._answer_shapes)
         for node, reply in usable.items():
+            self._answer_shapes = answer_shapes(reply.content)
             self._answers[node] = answer = wire.decode(reply.content)
             if answer["partition-id"] is not None:
-                self.partition_ids[node] = answer["partition-id"]
+                self.partition_ids.setdefault(node, answer["partition-id"])
         if not self._answers:
             raise AggregationError(f"no node answered the query {action!r}")
         self._answers = {node: self._answers[node] for node in self._in_order(self._answers)}
@@ -155,8 +180,14 @@ class WeightedAveraging(FedAvg):
             if counts[sampled].any() or not (size and counts.any()):
                 return [nodes[position] for position in np.flatnonzero(sampled)]
 
-    def _usable(self, asked: list[int], replies: Iterable[Message]) -> dict[int, Message]:
-        usable, lapses = sift(self._round, asked, replies)
+    def _usable(
+        self,
+        asked: list[int],
+        replies: Iterable[Message],
+        read_shapes: Callable[[RecordDict], Shapes],
+        expected: Shapes | None = None,
+    ) -> dict[int, Message]:
+        usable, lapses = sift(self._round, asked, replies, read_shapes, expected)
         self.lapses += lapses
         for lapse in lapses:
             place = self.partition_ids.get(lapse.node)
