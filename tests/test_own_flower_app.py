@@ -455,7 +455,7 @@ def lapfeds_own_weighting():
     def query(payload):
         return [rule.answer(rows, payload) for rows in sources]
 
-    return rule.init(lapfed.Federation(sizes, 10, trusted, None, {}, None, query))
+    return rule.init(lapfed.Federation(sizes, 10, trusted, None, {}, None, query, epochs=1))
 
 
 def test_discrepancy_trains_the_trusted_rows_as_one_more_node():
