@@ -133,6 +133,7 @@ def audit(
     out: Annotated[
         Path | None, typer.Option(help="The folder to write.", show_default="results/NAME-audit")
     ] = None,
+    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="A workbook's sheet.")] = None,
     task: Annotated[str, typer.Option(help="auto, classification or regression.")] = "auto",
     model: Annotated[str, typer.Option(help="auto, mlp, conv or pretrained.")] = "auto",
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
@@ -150,6 +151,7 @@ def audit(
             ignore=ignore or (),
             keep=keep or (),
             trusted=trusted or (),
+            sheet=sheet,
             task=task,
             model=model,
             device=device,
@@ -163,12 +165,13 @@ def predict(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="An audit's folder.")],
     data: Annotated[Path, typer.Argument(help="Rows like those that were audited.")],
     out: Annotated[Path, typer.Option(help="The CSV file to write.")] = Path("predictions.csv"),
+    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="A workbook's sheet.")] = None,
 ) -> None:
     """Apply an audit's model to new rows."""
     from .auditing.audit import predict
 
     with _plain_errors():
-        rows = len(predict(folder, data, out))
+        rows = len(predict(folder, data, out, sheet=sheet))
     typer.echo(f"Wrote {rows:,} predictions to {out}.")
 
 

@@ -47,6 +47,7 @@ def audit(
     ignore: Iterable[str] = (),
     keep: Iterable[str] = (),
     trusted: Iterable[object] = (),
+    sheet: str | None = None,
     task: str = "auto",
     model: str = "auto",
     device: str = "auto",
@@ -56,7 +57,8 @@ def audit(
 
     `data` is a file, an image folder, a DataFrame, a dict of arrays or a torch Dataset. `item`
     names the thing that several sources labelled. `trusted` sources are known to be right.
-    `keep` names columns to learn from although they look like an id or a leak.
+    `keep` names columns to learn from although they look like an id or a leak. `sheet` names
+    a sheet of a workbook.
     """
     for what, choice, choices in (("task", task, get_args(Task)), ("model", model, MODELS)):
         if choice not in choices:
@@ -66,8 +68,9 @@ def audit(
     if folder:
         storing.check_folder(folder, data)
     side = BACKBONE_SIDE if model == "pretrained" else Layout.side
-    records = read(data, Layout((label, source), side))
-    labelled = label_rows(records, label, source, item, _several(ignore), cast(Task, task))
+    ignored = tuple(_several(ignore))
+    records = read(data, Layout((label, source), side, sheet=sheet, ignore=ignored))
+    labelled = label_rows(records, label, source, item, ignored, cast(Task, task))
     kept = [find_column(records.table, name) for name in _several(keep)]
     case = _case_of(labelled, source, _several(trusted))
     with storing.locked(folder) if folder else nullcontext():
@@ -79,12 +82,14 @@ def audit(
     return outcome
 
 
-def predict(folder: str | Path, data: Any, out: str | Path | None = None) -> pd.DataFrame:
+def predict(
+    folder: str | Path, data: Any, out: str | Path | None = None, *, sheet: str | None = None
+) -> pd.DataFrame:
     """What an audit's model makes of each row of `data`, in order. `out` is a CSV file to write."""
     predictor = Predictor.load(Path(folder).expanduser())
     if out is not None:
         storing.check_predictions(Path(out).expanduser(), data)
-    table = predictor.predict(data)
+    table = predictor.predict(data, sheet)
     if out is not None:
         storing.save_predictions(Path(out).expanduser(), table)
     return table
@@ -138,7 +143,7 @@ def _audit(
     arrays, screened = data.records.arrays, screen(data, keep)
     columns = {name: data.columns[name] for name in screened.usable}
     if arrays is not None:
-        encoding = Encoding.of_arrays(arrays, model == "pretrained")
+        encoding = Encoding.of_arrays(arrays, model == "pretrained", data.records.column)
     elif model in ("conv", "pretrained"):
         raise InputError(f"the model {model} needs images, and this data is a table")
     elif columns or shared_rows(case).any():

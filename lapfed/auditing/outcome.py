@@ -38,8 +38,8 @@ class Audit:
     title: str = ""
     folder: Path | None = None
 
-    def predict(self, data: Any) -> pd.DataFrame:
-        return self.predictor.predict(data)
+    def predict(self, data: Any, *, sheet: str | None = None) -> pd.DataFrame:
+        return self.predictor.predict(data, sheet)
 
     @property
     def headline(self) -> str:

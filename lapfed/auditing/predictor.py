@@ -15,7 +15,7 @@ from ..engines.hardware import usable_cpus
 from ..errors import InputError
 from ..models import Conv, Mlp, Model
 from ..own.encoding import Encoding
-from ..own.reading import Layout, read
+from ..own.reading import read
 from ..results import files
 from ..training.architecture import Architecture
 from ..training.batches import Device
@@ -53,9 +53,9 @@ class Predictor:
         except (KeyError, TypeError, ValidationError):
             raise InputError(f"{path} is damaged, or is not an audit's model") from None
 
-    def predict(self, data: Any) -> pd.DataFrame:
+    def predict(self, data: Any, sheet: str | None = None) -> pd.DataFrame:
         """A row for each of the data's. It warns of what could not be used."""
-        records = read(data, Layout(shape=tuple(self.encoding.arrays.get("shape", ())) or None))
+        records = read(data, self.encoding.layout(sheet))
         x, notes = self.encoding.of_new(records)
         architecture = Architecture.of(self.network, TRAINING, x.shape[1:], len(self.classes))
         network, rows = architecture.network(1, Device("cpu"), seed=0), np.arange(len(x))

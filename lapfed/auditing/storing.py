@@ -1,6 +1,8 @@
 """Write an audit's files and predictions, without losing anything that was there."""
 
 import json
+import re
+import warnings
 from contextlib import AbstractContextManager
 from importlib.metadata import version
 from pathlib import Path
@@ -64,14 +66,20 @@ def check_predictions(path: Path, data: Any) -> None:
         raise InputError(f"{path} is a folder; name a CSV file")
     if path.is_file() and path.stat().st_size:
         with path.open("rb") as file:
-            if file.readline(200).strip().split(b",")[0] != b"prediction":
+            if not re.fullmatch(rb"prediction(,confidence)?(,file)?\s*", file.readline(200)):
                 raise InputError(
                     f"{path} holds something other than predictions; name another file"
                 )
 
 
 def save_predictions(path: Path, table: pd.DataFrame) -> None:
-    files.write_whole(path, files.as_csv(table))
+    """A file that differs is kept under earlier/, as its cells may have been corrected by hand."""
+    content = files.as_csv(table).encode()
+    if path.is_file() and (earlier := path.read_bytes()) not in (content, b""):
+        kept = folders.new_archive(path.parent) / path.name
+        files.write_whole(kept, earlier)
+        warnings.warn(f"The earlier {path.name} is kept as {kept}.", stacklevel=3)
+    files.write_whole(path, content)
 
 
 def _is_same(data: Any, path: Path) -> bool:

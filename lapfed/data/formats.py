@@ -26,7 +26,8 @@ def find_idx(files: list[Path]) -> list[Path]:
 
 
 def read_idx(path: Path) -> Array:
-    content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    content = path.read_bytes()
+    content = gzip.decompress(content) if path.suffix.lower() == ".gz" else content
     if content[:3] != b"\0\0\x08":
         raise InputError(f"{path} is not an idx file of bytes")
     shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
@@ -56,5 +57,6 @@ def read_parquet(shards: list[Path]) -> tuple[Array, Array]:
         raise InputError(f"{shards[0]} has no column {' or '.join(names)}: {table.column_names}")
 
     encoded = (cell["bytes"] if isinstance(cell, dict) else cell for cell in column("img", "image"))
-    images = [np.asarray(Image.open(io.BytesIO(content))) for content in encoded]  # type: ignore[arg-type]
+    opened = (Image.open(io.BytesIO(content)) for content in encoded)  # type: ignore[arg-type]
+    images = [np.asarray(image.convert("RGB") if image.mode == "P" else image) for image in opened]
     return np.stack(images), np.array(column("label", "fine_label"), np.int64)

@@ -1,68 +1,115 @@
 """A user's own data as an experiment's data set."""
 
 import warnings
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from ..arrays import Array
+from ..data.cache import stamp
 from ..data.dataset import Dataset
 from ..errors import InputError
 from ..randomness import stream
+from .copies import copy_groups
 from .encoding import BACKBONE_SIDE, Encoding
+from .folders import files_in
 from .labelled import Labelled, label_rows
-from .reading import Layout, read
+from .reading import Layout, Records, read
 from .screening import screen
 
 if TYPE_CHECKING:
     from .plugins import OwnData
 
-_PARTS = "train", "test"
+_peeked: dict[str, tuple[str, Dataset]] = {}
+"""By `identity`: the files' stamp, and the data set that waits for `take`."""
 
 
-def load(settings: "OwnData") -> Dataset:
+def peek(settings: "OwnData") -> Dataset:
+    """Load the data set ahead of `take`, as planning the runs needs its sources."""
     path = settings.path
-    is_split = path is not None and all((path / part).is_dir() for part in _PARTS)
-    names = (settings.label, *filter(None, [settings.source]), *["part"] * is_split)
-    side = settings.image_size or (BACKBONE_SIDE if settings.pretrained else Layout.side)
-    records = read(path or settings.rows.value, Layout(names, side))
-    if is_split:
-        records = records.where(records.table["part"].isin(_PARTS).to_numpy())
+    files = [] if path is None else files_in(path) if path.is_dir() else [path]
+    now = stamp([file for file in files if file.exists()])
+    if _peeked.get(settings.identity, [None])[0] != now:
+        _peeked[settings.identity] = now, _load(settings)
+    return _peeked[settings.identity][1]
+
+
+def take(settings: "OwnData") -> Dataset:
+    """The data set. It is not kept, so that the next command reads the data anew."""
+    peek(settings)
+    return _peeked.pop(settings.identity)[1]
+
+
+def _load(settings: "OwnData") -> Dataset:
+    layout = Layout(
+        (settings.label, *filter(None, [settings.source])),
+        settings.image_size or (BACKBONE_SIDE if settings.pretrained else Layout.side),
+        keep_proportions=settings.image_size is not None,
+        sheet=settings.sheet,
+        ignore=settings.ignore,
+    )
+    records = _train_and_test(read(settings.path or settings.rows.value, layout))
     data = label_rows(
         records, settings.label, settings.source, None, settings.ignore, settings.task
     )
-    is_test = (data.records.table["part"] == "test").to_numpy() if is_split else _a_fifth(data)
-    if is_test.all() or not is_test.any():
-        raise InputError(f"{len(is_test)} rows are too few to train on some and test on others")
-
     screened = screen(data, settings.keep)
-    usable, notes = screened.usable, screened.notes
-    for note in data.notes + notes:
+    arrays, y, notes = data.records.arrays, data.y, data.notes + screened.notes
+    columns = {name: data.columns[name] for name in screened.usable}
+    if arrays is None and not columns:
+        raise InputError(f"no column is left to learn from. {' '.join(screened.notes)}")
+    inputs = Encoding.of_columns(columns).of(columns, None, len(y)) if arrays is None else arrays
+    train, test = _split(data, copy_groups(inputs, y if data.classes else None), notes)
+    del inputs
+    for note in notes:
         warnings.warn(note, stacklevel=2)
-    arrays, y = data.records.arrays, data.y
-    if arrays is not None:
-        encoding = Encoding.of_arrays(arrays[~is_test], settings.pretrained)
-    elif usable:
-        encoding = Encoding.of_columns({name: data.columns[name][~is_test] for name in usable})
+    if not (train.any() and test.any()):
+        raise InputError(f"{len(y)} rows are too few to train on some and test on different ones")
+
+    if arrays is None:
+        encoding = Encoding.of_columns({name: cells[train] for name, cells in columns.items()})
     else:
-        raise InputError(f"no column is left to learn from. {' '.join(notes)}")
-    x = encoding.of(data.columns, arrays, len(y))
+        encoding = Encoding.of_arrays(arrays[train], settings.pretrained)
+    x = encoding.of(columns, arrays, len(y))
     if not data.classes:
-        y = ((y - y[~is_test].mean()) / (y[~is_test].std() or 1)).astype(np.float32)
-    origins = None if data.sources is None else data.sources[~is_test].remove_unused_categories()
-    return Dataset(
-        x[~is_test],
-        y[~is_test],
-        x[is_test],
-        y[is_test],
-        origins=None if origins is None else origins.codes.astype(np.int64),
-        source_names=() if origins is None else tuple(origins.categories),
+        y = ((y - y[train].mean()) / (y[train].std() or 1)).astype(np.float32)
+    dataset = Dataset(x[train], y[train], x[test], y[test], class_names=tuple(data.classes))
+    if data.sources is None:
+        return dataset
+    names = data.sources[train].remove_unused_categories().categories
+    if len(unseen := data.sources.categories.difference(names)):
+        warnings.warn(f"These sources have only test rows: {', '.join(unseen[:20])}.", stacklevel=2)
+    origins = names.get_indexer(data.sources.categories)[data.sources.codes].astype(np.int64)
+    return replace(
+        dataset,
+        origins=origins[train],
+        source_names=tuple(names),
+        test_origins=origins[test] if (origins[test] >= 0).any() else None,
     )
 
 
-def _a_fifth(data: Labelled) -> Array:
-    """Of each source's rows, the same for every seed."""
-    draws = pd.Series(stream(0, "test rows").random(len(data.y)))
-    ranks = draws.groupby(draws * 0 if data.sources is None else data.sources.codes).rank()
-    return (ranks % 5 == 0).to_numpy()
+def _train_and_test(records: Records) -> Records:
+    """The rows of a folder's own train and test folders, if it has both."""
+    if records.splits is None or not {"train", "test"} <= set(records.splits):
+        return replace(records, splits=None)
+    kept = np.isin(records.splits, ["train", "test"])
+    notes = [f"Left out {np.sum(~kept):,} rows outside the train and test folders."]
+    return replace(records.where(kept), notes=(*records.notes, *notes * (not kept.all())))
+
+
+def _split(data: Labelled, groups: Array, notes: list[str]) -> tuple[Array, Array]:
+    """Which rows are for training and which for testing. No group of copies is in both."""
+    if data.records.splits is not None:
+        test = data.records.splits == "test"
+        copied = ~test & np.isin(groups, groups[test])
+        if copied.any():
+            notes.append(f"Left out {copied.sum():,} training rows that are copies of test rows.")
+        return ~test & ~copied, test
+    # A fifth of each source's rows, the same for every seed. Copies follow the first of them.
+    sources = np.zeros(len(groups), int) if data.sources is None else data.sources.codes
+    firsts = np.unique(groups, return_index=True)[1]
+    draws = pd.Series(stream(0, "test rows").random(len(groups))[firsts])
+    test = (draws.groupby(sources[firsts]).rank() % 5 == 0).to_numpy()[groups]
+    test &= ~np.isin(groups, groups[~np.isin(sources, sources[~test])])  # no source may vanish
+    return ~test, test

@@ -12,9 +12,11 @@ from ..data.cells import find_column
 from ..data.features import embed
 from ..errors import InputError
 from ..limits import check_memory
+from .images import white_level
 from .labelled import Values
-from .reading import Records
-from .values import as_categories, as_numbers, has_decimal_commas
+from .numbers import Numbers, as_numbers, decimal_comma
+from .reading import Layout, Records
+from .values import Column, as_categories
 
 MOST_CATEGORIES = 50
 MOST_SDS = 5
@@ -29,7 +31,7 @@ class Encoding:
     categories: dict[str, list[str]] = field(default_factory=dict)
     """By column. The commonest get an input each."""
     arrays: Tree = field(default_factory=dict)
-    """Their shape, centre and scale, and whether a pretrained net takes their features."""
+    """Their shape, centre, scale, type and white level, and whether to take pretrained features."""
 
     @classmethod
     def of_columns(cls, columns: Mapping[str, Values]) -> Self:
@@ -55,15 +57,19 @@ class Encoding:
         return encoding
 
     @classmethod
-    def of_arrays(cls, arrays: Array, pretrained: bool) -> Self:
+    def of_arrays(cls, arrays: Array, pretrained: bool, column: str | None = None) -> Self:
         from sklearn.preprocessing import StandardScaler
 
         if pretrained and (arrays.ndim != 4 or arrays.shape[1] not in (1, 3)):
             raise InputError("pretrained features need grey or RGB images")
         settings = {"shape": arrays.shape[1:], "pretrained": pretrained, "centre": 0, "scale": 1}
-        if arrays.dtype != np.uint8 and not pretrained:
+        white = white_level(arrays)
+        settings |= {"uint8": arrays.dtype == np.uint8, "white": white, "column": column}
+        if arrays.dtype != np.uint8 and pretrained:  # the net takes pixels from 0 to 1
+            settings["scale"] = float(arrays.max()) if white == 65535 else white or 1
+        elif arrays.dtype != np.uint8:
             some = arrays[:: len(arrays) // 2000 + 1]
-            scaler = StandardScaler().fit(some.reshape(-1, 1))
+            scaler = StandardScaler().fit(some.reshape(-1, 1).astype(np.float64))
             settings |= {"centre": scaler.mean_[0], "scale": scaler.scale_[0]}
         return cls(arrays=settings)
 
@@ -94,9 +100,20 @@ class Encoding:
             at += len(known)
         return np.ascontiguousarray(x.T)
 
+    def layout(self, sheet: str | None) -> Layout:
+        """How to read new rows."""
+        shape = tuple(self.arrays.get("shape", ()))
+        return Layout(
+            shape=shape if len(shape) == 3 else None,
+            sheet=sheet,
+            needed=(*self.numbers, *self.categories, *filter(None, [self.arrays.get("column")])),
+            takes_arrays=bool(self.arrays),
+            eight_bit=bool(self.arrays) and "white" not in self.arrays,
+        )
+
     def of_new(self, records: Records) -> tuple[Array, list[str]]:
         """The inputs for rows that this was not fitted on, and notes on what they had to lose."""
-        table, notes = records.table, []
+        table, notes = records.table, list(records.notes)
         columns: dict[str, Values] = {}
         try:
             cells = {n: table[find_column(table, n)] for n in self.numbers | self.categories}
@@ -104,12 +121,14 @@ class Encoding:
             raise InputError(
                 f"the model needs every column that it learned from: {error}"
             ) from None
-        comma = has_decimal_commas(cells.values())
+        comma = decimal_comma(table)
         for name, column in cells.items():
             if name in self.numbers:
-                columns[name], strays = as_numbers(column, comma)
+                numbers = self._new_numbers(name, column, comma)
+                columns[name], strays = numbers.values, numbers.unread
+                notes += numbers.notes
             else:
-                columns[name] = values = as_categories(column)
+                columns[name] = values = as_categories(column, self.categories[name])
                 strays = ~(values.isin(self.categories[name]) | values.isna())
             if strays.any():
                 kind = "is not a number" if name in self.numbers else "was not seen in training"
@@ -125,7 +144,51 @@ class Encoding:
                 notes.append(
                     f"{name} lies far outside its range in training. Is it in other units?"
                 )
-        return self.of(columns, records.arrays, len(table)), notes
+        if cells and (
+            empty := int(table[[c.name for c in cells.values()]].isna().all(axis=1).sum())
+        ):
+            notes.append(f"Every input is missing in {empty:,} of {len(table):,} rows.")
+        arrays = records.arrays
+        if self.arrays and arrays is not None:
+            arrays = self._as_in_training(arrays, notes)
+        return self.of(columns, arrays, len(table)), notes
+
+    def _new_numbers(self, name: str, cells: Column, comma: bool | None) -> Numbers:
+        """Where nothing in the table says what 1.234 means, the training rows do."""
+        if comma is not None:
+            return as_numbers(cells, comma)
+        centre = self.numbers[name]["centre"]
+        readings = as_numbers(cells, False), as_numbers(cells, True)
+        return min(readings, key=lambda numbers: np.nansum(np.abs(numbers.values - centre)))
+
+    def _as_in_training(self, arrays: Array, notes: list[str]) -> Array:
+        """Pixels from 0 to 1, to 255 or to 65,535 are brought to the range that was learned."""
+        settings, is_uint8 = self.arrays, arrays.dtype == np.uint8
+        if "white" in settings and not (is_uint8 and settings["uint8"]):
+            given, learned, factor = white_level(arrays), settings["white"], 1.0
+            is_other = arrays.ndim == 4 and given != learned
+            if is_other and not (is_uint8 or settings["uint8"]):
+                # These types imply no range, so the images may only be darker or brighter.
+                mean, centre = np.nanmean(arrays), settings["centre"] or (learned or 0) / 2
+                is_other = bool(given and learned) and not centre / 16 < mean < centre * 16
+            if is_other:
+                if given is None or learned is None:
+                    raise InputError(
+                        f"the model learned from {'normalised values' if given else 'pixels'}, and "
+                        f"these images run from {np.nanmin(arrays):g} to {np.nanmax(arrays):g}: "
+                        "prepare them as the audited ones were"
+                    )
+                factor = learned / given
+                notes.append(f"Pixels from 0 to {given:,} are rescaled to {learned:,}, as learned.")
+            arrays = arrays * np.float32(factor / 255 if settings["uint8"] else factor)
+        is_plain = arrays.dtype == np.uint8 and (settings["centre"], settings["scale"]) == (0, 1)
+        some = arrays[:: len(arrays) // 2000 + 1].astype(np.float32)
+        distance = np.nan_to_num(np.abs(some - settings["centre"]) / settings["scale"]).mean()
+        if not is_plain and distance > MOST_SDS:
+            notes.append(
+                "The values lie far outside their range in training. Is the scale another?"
+            )
+        return arrays
 
     def _encode_arrays(self, arrays: Array | None) -> Array:
         shape = tuple(self.arrays["shape"])

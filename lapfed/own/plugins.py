@@ -1,6 +1,5 @@
 """The plug-ins for a user's own data, and for the sources that it names."""
 
-import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
@@ -35,6 +34,8 @@ class OwnData(Data):
     path: UserPath | None = None
     rows: Annotated[Any, BeforeValidator(_held), Field(exclude=True)] = None
     """From Python, in place of `path`: a DataFrame or a torch Dataset."""
+    sheet: str | None = None
+    """Of a workbook."""
     label: str = "label"
     source: str | None = None
     """The column that says where each row came from. It makes the partition."""
@@ -45,6 +46,7 @@ class OwnData(Data):
     pretrained: bool = False
     """Replace each image by a frozen ResNet-18's features."""
     image_size: Count | None = None
+    """The longest side to keep."""
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
@@ -57,14 +59,15 @@ class OwnData(Data):
         return f"{super().identity} {self.rows}"
 
     def load(self) -> Dataset:
-        from .dataset import load
+        from .dataset import take
 
-        return load(self)
+        return take(self)
 
     @cached_property
     def source_names(self) -> tuple[str, ...]:
-        with warnings.catch_warnings(action="ignore"):
-            return self.load().source_names
+        from .dataset import peek
+
+        return peek(self).source_names
 
 
 class BySource(Partition):

@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from ..arrays import Array
+from ..data.cells import find_column
 from ..randomness import stream
 from .labelled import Labelled, Values
 
 ROWS_SCREENED = 20_000
 FEW_VALUES = 20
+ROW_ID, ROW_ID_OR_TEXT = "looks like a row id", "looks like a row id, a date or free text"
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Screened:
 
     @property
     def ids(self) -> list[str]:
-        return [name for name, fault in self.faults.items() if "row id" in fault]
+        return [name for name, fault in self.faults.items() if fault in (ROW_ID, ROW_ID_OR_TEXT)]
 
     @property
     def notes(self) -> list[str]:
@@ -39,6 +41,7 @@ class Screened:
 
 
 def screen(data: Labelled, keep: Collection[str] = ()) -> Screened:
+    keep = {find_column(data.records.table, name) for name in keep}
     rows = np.sort(stream(0, "screening").permutation(len(data.y))[:ROWS_SCREENED])
     sources = np.zeros(len(rows), int) if data.sources is None else data.sources.codes[rows]
     faults = {
@@ -55,9 +58,9 @@ def _fault(name: str, values: Values, y: Array, sources: Array) -> str:
         return "is the same in every row"
     is_text, filled = isinstance(values, pd.Categorical), np.count_nonzero(~pd.isna(values))
     if is_text and len(distinct) > max(FEW_VALUES, filled / 3):
-        return "looks like a row id, a date or free text"
+        return ROW_ID_OR_TEXT
     if isinstance(values, np.ndarray) and _counts_rows(name, values, len(distinct), sources):
-        return "looks like a row id"
+        return ROW_ID
     if _leaks_label(values, codes, y, sources):
         return "gives the label away"
     if sources.any() and _leaks_source(values, codes, sources):
