@@ -67,6 +67,11 @@ def test_quoted_cells_keep_separators_and_line_breaks(tmp_path, separator):
     assert cells(tmp_path, frame.to_csv(sep=separator, index=False)).to_dict() == frame.to_dict()
 
 
+def test_a_quote_that_may_or_may_not_be_stray_is_noted(tmp_path):
+    with pytest.warns(UserWarning, match="Quotes join lines"):
+        assert len(cells(tmp_path, 'a,b,c\n1,2,"open\n3,4\n5,6,shut"\n')) == 1
+
+
 def test_a_footer_is_a_row_in_a_long_file_too(tmp_path):
     table = cells(tmp_path, "a,b\n" + "1,2\n" * 30_000 + "Source: the wards\n")
     assert (len(table), table["a"].iloc[-1]) == (30_001, "Source: the wards")

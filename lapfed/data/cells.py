@@ -126,6 +126,12 @@ def _parse_text(lines: list[str]) -> pd.DataFrame:
             null_padding=True,
             parallel=False,
         ).to_arrow_table()
+    if (merged := int((text.str.count(re.escape(separator)) >= width - 1).sum()) - len(table)) > 0:
+        warnings.warn(
+            f"Quotes join lines that look like rows of their own ({merged:,} or more). If no cell "
+            "is meant to span lines, a quote is stray.",
+            stacklevel=1,
+        )
     cells: pd.DataFrame = table.to_pandas(types_mapper=pd.ArrowDtype)
     cells.attrs["separator"] = separator
     return cells

@@ -77,7 +77,8 @@ def label_rows(
     if not kept.any():
         raise InputError(f"no row can be used. {' '.join(notes)}")
     if sources is not None:
-        named = sources[~is_not_data & (table.notna().sum(axis=1) > 1).to_numpy()]  # not a footer
+        is_footer = (table[~kept].notna().sum(axis=1) < 2).to_numpy()
+        named = sources[~kept][~is_not_data[~kept] & ~is_footer]
         if lost := set(named.dropna().unique()) - set(sources[kept].unique()):
             notes.append(f"No row is left of these sources: {', '.join(sorted(lost)[:20])}.")
 

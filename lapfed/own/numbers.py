@@ -1,6 +1,5 @@
 """Read numbers as people write them: with either decimal mark, thousands, signs and units."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 from numbers import Number
 
@@ -13,9 +12,9 @@ from ..arrays import Array
 from .values import MISSING, Column
 
 _CELL = (
-    r"^(?P<limit>[<>≤≥~≈]=?)? ?(?P<sign>[-+(]?) ?(?P<money>\p{Sc}?) ?(?P<minus>-?)"
+    r"^(?P<limit>[<>≤≥~≈]=?)? ?(?P<sign>[-+(]?) ?(?P<money>[$¢-¥₠-₿]?) ?(?P<minus>-?)"
     r"(?P<digits>(?:[.,]?\d|\d[ '’]\d)(?:[\d.,]|[ '’]\d)*(?:[eE][-+]?\d+)?)"
-    r" ?(?P<unit>[\pL\p{Sc}%°][\pL/%°.^]{0,11}[23]?)?\)?$"
+    r" ?(?P<unit>(?:[[:alpha:]$%]|[^[:ascii:]])(?:[[:alpha:]/%.]|[^[:ascii:]])*[23]?)?\)?$"
 )
 _POINT = r"^((\d+|[1-9]\d{0,2}([, '’]\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?|\.\d+)([eE].*)?$"
 _COMMA = r"^((\d+|[1-9]\d{0,2}([. '’]\d{3})+)(,\d+)?|,\d+)([eE].*)?$"
@@ -37,11 +36,10 @@ def as_numbers(column: Column, comma: bool | None) -> Numbers:
         values = _finite(column.to_numpy(np.float64, na_value=np.nan))
         return Numbers(values, np.zeros(len(column), bool))
     text = _text(column)
-    numbers = None
-    if not comma and not _shows_comma(_sample(text)):
-        with suppress(pa.ArrowInvalid):
-            numbers = Numbers(_finite(_floats(text)), np.zeros(len(column), bool))
-    numbers = numbers or _parse(text, column, comma)
+    shown = _shows_comma(_sample(text))
+    values = _plain(text, bool(shown)) if shown is not None or not comma else None
+    unread = np.zeros(len(column), bool)
+    numbers = _parse(text, column, comma) if values is None else Numbers(_finite(values), unread)
     if (stored := _is_stored_number(column)).any():
         numbers.values[stored] = _finite(column[stored].to_numpy(np.float64))
         numbers.unread[stored] = False
@@ -97,12 +95,23 @@ def _parse(text: pa.Array, column: Column, comma: bool | None) -> Numbers:
     return Numbers(_finite(values), np.isnan(values) & ~np.asarray(blank), notes)
 
 
+def _plain(text: pa.Array, comma: bool) -> Array | None:
+    """The quick way, if every cell is a bare number."""
+    if comma:
+        text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
+    try:
+        return _floats(text)
+    except pa.ArrowInvalid:
+        return None
+
+
 def _shows_comma(text: pa.Array) -> bool | None:
-    return (
-        _vote(*_readings(_parts(text)["digits"]), len(text.drop_null()))
-        if _has(text, "[.,]").any()
-        else None
-    )
+    if not _has(text, "[.,]").any():
+        return None
+    for comma in (False, True):
+        if _plain(text, comma) is not None and _has(text, r"[.,](\d\d?|\d{4,})$").any():
+            return comma
+    return _vote(*_readings(_parts(text)["digits"]), len(text.drop_null()))
 
 
 def _vote(by_point: Array, by_comma: Array, filled: int = 0) -> bool | None:
