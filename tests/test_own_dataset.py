@@ -1,5 +1,7 @@
 """A user's own data as an experiment's data set."""
 
+import gc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -49,15 +51,17 @@ def test_keep():
         OwnData(rows=frame, keep=("outcom",)).load()
 
 
-def test_a_command_reads_once_and_the_next_one_anew(tmp_path, monkeypatch):
+def test_a_command_reads_once_and_keeps_nothing(tmp_path, monkeypatch):
     reads, read = [], dataset.read
     monkeypatch.setattr(dataset, "read", lambda *given: reads.append(1) or read(*given))
-    with pd.ExcelWriter(path := tmp_path / "a.xlsx") as book:
-        table(3).to_excel(book, sheet_name="few", index=False)
-        table(120).to_excel(book, sheet_name="all", index=False)
     for count in (1, 2):
+        with pd.ExcelWriter(path := tmp_path / "a.xlsx") as book:
+            table(3).to_excel(book, sheet_name="few", index=False)
+            table(120 * count).to_excel(book, sheet_name="all", index=False)
         run(tmp_path / "out", path=path, source="site", sheet="all")
         assert len(reads) == count
+    gc.collect()
+    assert not [key for key in dataset._loaded if tmp_path.name in key[0]]
 
 
 def test_image_size_keeps_proportions_and_a_folder_its_test_rows(tmp_path):

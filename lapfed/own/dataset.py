@@ -1,6 +1,7 @@
 """A user's own data as an experiment's data set."""
 
 import warnings
+import weakref
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -22,24 +23,19 @@ from .screening import screen
 if TYPE_CHECKING:
     from .plugins import OwnData
 
-_peeked: dict[str, tuple[str, Dataset]] = {}
-"""By `identity`: the files' stamp, and the data set that waits for `take`."""
+_loaded: dict[tuple[str, str], Dataset] = {}
+"""By the settings' `identity` and the files' stamp, for as long as those settings are in use."""
 
 
-def peek(settings: "OwnData") -> Dataset:
-    """Load the data set ahead of `take`, as planning the runs needs its sources."""
+def load(settings: "OwnData") -> Dataset:
+    """Planning a command's runs asks for the data several times, and reads it once."""
     path = settings.path
     files = [] if path is None else files_in(path) if path.is_dir() else [path]
-    now = stamp([file for file in files if file.exists()])
-    if _peeked.get(settings.identity, [None])[0] != now:
-        _peeked[settings.identity] = now, _load(settings)
-    return _peeked[settings.identity][1]
-
-
-def take(settings: "OwnData") -> Dataset:
-    """The data set. It is not kept, so that the next command reads the data anew."""
-    peek(settings)
-    return _peeked.pop(settings.identity)[1]
+    key = settings.identity, stamp([file for file in files if file.exists()])
+    if (dataset := _loaded.get(key)) is None:
+        dataset = _loaded[key] = _load(settings)
+        weakref.finalize(settings, _loaded.pop, key, None)
+    return dataset
 
 
 def _load(settings: "OwnData") -> Dataset:

@@ -37,9 +37,9 @@ def as_numbers(column: Column, comma: bool | None) -> Numbers:
         return Numbers(values, np.zeros(len(column), bool))
     text = _text(column)
     shown = _shows_comma(_sample(text))
-    values = _plain(text, bool(shown)) if shown is not None or not comma else None
+    plain = _plain(text, bool(shown)) if shown is not None or not comma else None
     unread = np.zeros(len(column), bool)
-    numbers = _parse(text, column, comma) if values is None else Numbers(_finite(values), unread)
+    numbers = _parse(text, column, comma) if plain is None else Numbers(_finite(plain), unread)
     if (stored := _is_stored_number(column)).any():
         numbers.values[stored] = _finite(column[stored].to_numpy(np.float64))
         numbers.unread[stored] = False

@@ -1,7 +1,6 @@
 """The plug-ins for a user's own data, and for the sources that it names."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 from uuid import uuid4
 
@@ -59,15 +58,9 @@ class OwnData(Data):
         return f"{super().identity} {self.rows}"
 
     def load(self) -> Dataset:
-        from .dataset import take
+        from .dataset import load
 
-        return take(self)
-
-    @cached_property
-    def source_names(self) -> tuple[str, ...]:
-        from .dataset import peek
-
-        return peek(self).source_names
+        return load(self)
 
 
 class BySource(Partition):
@@ -78,7 +71,7 @@ class BySource(Partition):
     def suited_to(self, data: Data) -> Self:
         if not (isinstance(data, OwnData) and data.source):
             raise InputError("the by-source partition needs your own data, with data.source")
-        return self.replace(sources=len(data.source_names))
+        return self.replace(sources=len(data.load().source_names))
 
     def assign(self, pool: Pool) -> Array:
         assert pool.dataset.origins is not None
