@@ -67,10 +67,10 @@ def execute(
     """As `run`. `attached` stands in for the named engine when that is already running."""
     if engine not in ENGINES:
         raise unknown("engine", engine, ENGINES)
-    runs = expand(experiment)
-    check_settings(runs)
     experiment.report.read_published()  # so that a fault in it shows before any training
     with embedding_on("cpu" if experiment.resources.logical_gpus else device):
+        runs = expand(experiment)
+        check_settings(runs)
         datasets = load_data(runs)
 
     # These bring in torch and pandas, which most bad input should not have to wait for.

@@ -84,3 +84,12 @@ class Skips(lapfed.Pooled):
 
     def init(self, federation):
         return lapfed.State(np.array([1.0, 1, 1, 0, 0]))
+
+
+def test_copies_of_training_rows_are_not_validation_rows(run):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(400, 20)).repeat(4, axis=0)).add_prefix("x")
+    frame["label"] = rng.integers(2, size=400).repeat(4)
+    model = {"hidden": [128], "dropout": 0.0}
+    results = run(data={"rows": frame}, model=model, training__epochs=20, scenarios=[{"name": "x"}])
+    assert 0.35 < results.runs["validation_accuracy"].item() < 0.65

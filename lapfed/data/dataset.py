@@ -125,6 +125,8 @@ class Dataset(_ReadOnly):
     source_names: tuple[str, ...] = ()
     test_origins: Array | None = None
     """The same for each test row, if the test labels are the sources' own and so may be wrong."""
+    groups: Array | None = None
+    """Training rows with the same number are copies, which are held out together."""
     class_names: tuple[str, ...] = ()
     """What the data calls each class, if not by its number."""
 
@@ -145,7 +147,7 @@ class Dataset(_ReadOnly):
 
     @cached_property
     def digest(self) -> str:
-        optional = self.human_labels, self.origins, self.test_origins
+        optional = self.human_labels, self.origins, self.test_origins, self.groups
         extras = ("" if extra is None else extra for extra in optional)
         return digest(*self.arrays, *extras, str((self.source_names, self.class_names)))
 

@@ -26,7 +26,12 @@ class Split:
 def split_rows(dataset: Dataset, conditions: Conditions) -> Split:
     data, partition = conditions.data, conditions.partition
     order = stream(conditions.seed, "split").permutation(len(dataset.y_train))
-    pooled, spare = np.split(order, [round(len(order) * data.train_fraction)])
+    is_pooled = np.arange(len(order)) < round(len(order) * data.train_fraction)
+    if dataset.groups is not None:  # whole groups are dealt, in the order of their first rows
+        _, firsts, group = np.unique(dataset.groups[order], return_index=True, return_inverse=True)
+        dealt = np.argsort(firsts[group], kind="stable")
+        is_pooled = np.isin(group, group[dealt[is_pooled]])
+    pooled, spare = order[is_pooled], order[~is_pooled]
     if data.trusted > len(spare):
         raise InputError(
             f"data.trusted is {data.trusted}, but data.train_fraction = {data.train_fraction} "

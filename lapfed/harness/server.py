@@ -174,6 +174,7 @@ class Server:
         else:
             errors = each_row(partial(loss_only, stack.training.loss), self._network, view)
             scores = 1 - errors / test.y.var()
+        origins, scores = origins[origins >= 0], scores[:, origins >= 0]
         rows = np.bincount(origins, minlength=len(stack.sources))
         means = (np.bincount(origins, own, len(rows)) / np.maximum(rows, 1) for own in scores)
         return [{"test_rows": rows, "test_scores": mean} for mean in means]

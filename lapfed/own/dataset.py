@@ -56,7 +56,8 @@ def _load(settings: "OwnData") -> Dataset:
     if arrays is None and not columns:
         raise InputError(f"no column is left to learn from. {' '.join(screened.notes)}")
     inputs = Encoding.of_columns(columns).of(columns, None, len(y)) if arrays is None else arrays
-    train, test = _split(data, copy_groups(inputs, y if data.classes else None), notes)
+    groups = copy_groups(inputs, y if data.classes else None)
+    train, test = _split(data, groups, notes)
     del inputs
     for note in notes:
         warnings.warn(note, stacklevel=2)
@@ -70,7 +71,8 @@ def _load(settings: "OwnData") -> Dataset:
     x = encoding.of(columns, arrays, len(y))
     if not data.classes:
         y = ((y - y[train].mean()) / (y[train].std() or 1)).astype(np.float32)
-    dataset = Dataset(x[train], y[train], x[test], y[test], class_names=tuple(data.classes))
+    parts = x[train], y[train], x[test], y[test]
+    dataset = Dataset(*parts, groups=groups[train], class_names=tuple(data.classes))
     if data.sources is None:
         return dataset
     names = data.sources[train].remove_unused_categories().categories
