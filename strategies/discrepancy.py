@@ -24,9 +24,7 @@ from lapfed import (
 )
 
 from . import discrepancy_maths as maths
-
-FOLDS = 5
-PENALTIES = (0.0, *(2.0**power for power in range(-10, 10)), 1e4)
+from .discrepancy_penalty import FOLDS, choose_penalty
 
 
 @dataclass
@@ -35,23 +33,6 @@ class Weighting(State):
     """The trusted rows' own weight; with `weights`, it sums to 1."""
     discrepancies: Array
     terms: dict[str, float]
-
-
-@dataclass(frozen=True)
-class _Survey:
-    """The sources, and lastly the trusted rows, as seen from some of the trusted rows."""
-
-    discrepancies: Array
-    sizes: Array
-    moments: maths.Moments
-
-    def weights(self, penalty: float) -> Array:
-        return maths.discrepancy_weights(self.discrepancies, self.sizes, penalty)
-
-    def mistakes(self, penalty: float, features: Array, y: Array) -> int:
-        """Those of a ridge classifier, fitted with this penalty's weights, on held-out rows."""
-        gram, cross = (np.tensordot(self.weights(penalty), part, 1) for part in self.moments)
-        return int(np.sum((features @ maths.least_squares(gram, cross)).argmax(axis=1) != y))
 
 
 class _DiscrepancyWeighting(Strategy[Weighting]):
@@ -67,48 +48,29 @@ class _DiscrepancyWeighting(Strategy[Weighting]):
         x, y = federation.trusted.x, federation.trusted.y
         centre, axes = maths.principal_axes(x, self.components)
         features = maths.principal_features(x, centre, axes)
-        # Each fold's view leaves that fold out; the last view keeps every row.
-        kept = np.arange(len(y)) % FOLDS != np.arange(FOLDS + 1)[:, None]
-        views = [maths.moments(features[rows], y[rows], federation.classes) for rows in kept]
-        gram, cross = map(np.array, zip(*views, strict=True))
-        replies = federation.query({"centre": centre, "axes": axes, "gram": gram, "cross": cross})
-        theirs = maths.Moments(
-            *(np.array([r[part] for r in replies]) for part in ("gram", "cross"))
+        ours = maths.moments(features, y, federation.classes)
+        replies = federation.query({"centre": centre, "axes": axes, **ours._asdict()})
+        gram, cross, their_errors = (
+            np.array([reply[part] for reply in replies]) for part in ("gram", "cross", "errors")
         )
-        their_errors = np.array([reply["errors"] for reply in replies])
-
-        def survey(view: int) -> _Survey:
-            rows, ours = kept[view], views[view]
-            our_errors = [
-                maths.error_rates(separator, features[rows], y[rows])
-                for separator in maths.separator(ours, theirs)
-            ]
-            return _Survey(
-                np.append(maths.discrepancy(np.array(our_errors), their_errors[:, view]), 0.0),
-                np.append(federation.sizes, rows.sum()),
-                maths.Moments(
-                    *(np.concatenate([a, b[None]]) for a, b in zip(theirs, ours, strict=True))
-                ),
-            )
+        theirs = maths.Moments(gram, cross)
+        our_errors = [maths.error_rates(one, features, y) for one in maths.separator(ours, theirs)]
+        found = maths.discrepancy(np.array(our_errors), their_errors)
 
         penalty = self.penalty
         if penalty is None:
-            folds = [(survey(fold), ~kept[fold]) for fold in range(FOLDS)]
-            penalty = min(  # the first of equals, so ties go to the smallest
-                PENALTIES,
-                key=lambda tried: sum(f.mistakes(tried, features[out], y[out]) for f, out in folds),
-            )
-        whole = survey(FOLDS)
-        weights = whole.weights(penalty)
+            penalty = choose_penalty(found, federation.sizes, theirs, features, y)
+        discrepancies, sizes = np.append(found, 0.0), np.append(federation.sizes, len(y))
+        weights = maths.discrepancy_weights(discrepancies, sizes, penalty)
         terms = {"penalty": penalty, "trusted_weight": float(weights[-1])}
-        terms |= maths.bound_terms(weights, whole.discrepancies, whole.sizes)
-        return Weighting(weights[:-1], float(weights[-1]), whole.discrepancies[:-1], terms)
+        terms |= maths.bound_terms(weights, discrepancies, sizes)
+        return Weighting(weights[:-1], float(weights[-1]), found, terms)
 
     def answer(self, rows: Rows, payload: Tree) -> Tree:
         features = maths.principal_features(rows.x, payload["centre"], payload["axes"])
         own = maths.moments(features, rows.y, classes=payload["cross"].shape[-1])
-        separators = maths.separator(maths.Moments(payload["gram"], payload["cross"]), own)
-        return own._asdict() | {"errors": maths.error_rates(separators, features, rows.y)}
+        separator = maths.separator(maths.Moments(payload["gram"], payload["cross"]), own)
+        return own._asdict() | {"errors": maths.error_rates(separator, features, rows.y)}
 
     def trusted_weight(self, state: Weighting) -> float:
         return state.trusted

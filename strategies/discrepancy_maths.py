@@ -1,7 +1,7 @@
 """The sums behind discrepancy weighting (Konstantinov and Lampert, 2019).
 
 All but `principal_features` work on a few features per row, the last of them constant. Leading
-axes broadcast, so that every fold is handled at once.
+axes broadcast, so that every source is handled at once.
 """
 
 from math import log, sqrt
@@ -35,9 +35,13 @@ def principal_features(x: Array, centre: Array, axes: Array) -> Array:
     return np.column_stack([scores, np.ones(len(x))])
 
 
+def targets(y: Array, classes: int) -> Array:
+    """Centred one-hot labels."""
+    return np.asarray((y[:, None] == np.arange(classes)) - 1 / classes)
+
+
 def moments(features: Array, y: Array, classes: int) -> Moments:
-    targets = (y[:, None] == np.arange(classes)) - 1 / classes
-    return Moments(features.T @ features / len(y), features.T @ targets / len(y))
+    return Moments(features.T @ features / len(y), features.T @ targets(y, classes) / len(y))
 
 
 def least_squares(gram: Array, cross: Array) -> Array:

@@ -9,11 +9,22 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 from sklearn.linear_model import Ridge
 
+import lapfed
 from lapfed.strategies import discrepancy_maths as maths
 from lapfed.strategies.arfl import arfl_weights
-from lapfed.strategies.geometric_median import geometric_median
+from lapfed.strategies.geometric_median import median_weights
 
 sources = st.lists(st.tuples(st.floats(0, 1), st.integers(1, 5000)), min_size=1, max_size=8)
+
+
+class Blobs(lapfed.Data):
+    name = "ten-blobs"
+
+    def load(self):
+        rng = np.random.default_rng(0)
+        y = rng.integers(10, size=21_000)
+        x = (rng.standard_normal((10, 12))[y] + rng.standard_normal((len(y), 12))).astype("f4")
+        return lapfed.Dataset(x[1000:], y[1000:], x[:1000], y[:1000])
 
 
 def assert_minimises(weights, objective):
@@ -102,6 +113,25 @@ def test_both_discrepancy_strategies_drop_corrupt_sources_but_only_one_sees_rows
     assert list(results.runs["disclosed"]) == ["rows", "models and statistics"]
 
 
+@pytest.mark.parametrize(
+    ("name", "count", "level"),
+    [("class-remap", 4, 1.0), ("random-label", 1, 1.0), ("random-label", 4, 0.6)],
+)
+def test_the_chosen_penalty_drops_corrupt_sources_and_keeps_clean_ones(run, name, count, level):
+    corruption = {"name": name, "sources": count, "level": level}
+    results = run(
+        strategies=["discrepancy"],
+        seeds=[0, 1, 2],
+        data=Blobs(trusted=500),
+        partition={"sources": 10},
+        training={"epochs": 1, "batch_size": 500},
+        scenarios=[{"name": "clean"}, {"name": name, "corruptions": [corruption]}],
+    )
+    assert len(results.sources) == 60
+    assert results.sources.query("corrupted")["weight"].max() < 0.01
+    assert results.sources.query("not corrupted")["weight"].min() > 0.07
+
+
 def test_discrepancy_without_penalty_is_trusted_only(run):
     alone = {"name": "discrepancy", "penalty": 0.0, "label": "trusted-only"}
     assert_same_models(run(strategies=[alone]), run(strategies=["trusted-only"]))
@@ -109,4 +139,4 @@ def test_discrepancy_without_penalty_is_trusted_only(run):
 
 def test_geometric_median_of_a_triangle_is_its_fermat_point():
     corners = np.array([[-1.0, 0], [1, 0], [0, 50]])
-    assert geometric_median(corners) == pytest.approx([0, 3**-0.5], abs=1e-3)
+    assert median_weights(corners) @ corners == pytest.approx([0, 3**-0.5], abs=1e-3)
