@@ -23,9 +23,10 @@ from lapfed import (
 )
 
 from .repair_chart import Chart
-from .repair_evidence import Evidence, sketch
+from .repair_evidence import Evidence, label_separation, sketch
 
-_sketches: WeakKeyDictionary[object, Array] = WeakKeyDictionary()
+_summaries: WeakKeyDictionary[object, dict[bytes, tuple[Array, Array]]] = WeakKeyDictionary()
+"""By inputs and then by labels: what no model changes."""
 
 
 class _Diagnosing(Strategy[Chart]):
@@ -35,15 +36,26 @@ class _Diagnosing(Strategy[Chart]):
     """Take the server's trusted rows, if it has any, as the standard of what is right."""
 
     def init(self, federation: Federation) -> Chart:
-        return Chart.blank(federation.sizes)
+        chart = Chart.blank(federation.sizes)
+        if self.use_trusted and len(federation.trusted):  # inputs can be judged with no model
+            payload = {"classes": federation.classes}
+            findings = [*federation.query(payload), self.answer(federation.trusted, payload)]
+            self.review(chart, dict(enumerate(findings)))
+        return chart
+
+    def answer(self, rows: Rows, payload: Tree) -> Tree:
+        return self.examine(rows.sample, np.zeros((len(rows.sample), payload["classes"])))
 
     def memory_needed(self, sources: int, classes: int) -> float:
-        return 40 * sources * (sources + classes**2)
+        return 60 * sources * (sources + classes**2)
 
     def examine(self, rows: Rows, outputs: Array) -> Tree:
-        if rows.inputs not in _sketches:
-            _sketches[rows.inputs] = sketch(rows.x)
-        return vars(Evidence.of(outputs, rows.y, _sketches[rows.inputs]))
+        known, labels = _summaries.setdefault(rows.inputs, {}), rows.y.tobytes()
+        if labels not in known:
+            x = rows.x
+            traits = next(iter(known.values()))[0] if known else sketch(x)
+            known[labels] = traits, label_separation(x, rows.y, outputs.shape[1])
+        return vars(Evidence.of(outputs, rows.y, *known[labels]))
 
     def review(self, state: Chart, findings: dict[int, Tree]) -> None:
         trusted = len(state.sizes)

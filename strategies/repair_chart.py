@@ -7,7 +7,8 @@ import numpy as np
 
 from lapfed import Array, LabelNoise, State, Tree
 
-from .repair_diagnosis import Diagnosis, diagnose
+from .repair_diagnosis import Diagnosis
+from .repair_domains import DomainDiagnosis, diagnose_domains
 from .repair_evidence import TINY, Evidence
 
 LEAST_INFORMATION = 0.05
@@ -44,6 +45,8 @@ class Chart(State):
     def review(self, evidence: dict[int, Evidence], anchors: set[int], apart: bool) -> None:
         """Judge these sources afresh. An anchor is known to be clean, and may be no source.
 
+        One that is no source, such as the server's trusted rows, also shows the inputs that matter.
+
         If they train `apart`, each one's class mix is allowed for; otherwise their common one.
         """
         self.newly_flagged = 0.0
@@ -53,7 +56,8 @@ class Chart(State):
         own = np.flatnonzero(sources < len(self.sizes))
         if was_flagged.all() or not len(own):  # the best of a bad lot is not therefore good
             return
-        found = diagnose(Evidence.stack(list(evidence.values())), ~was_flagged, is_anchor)
+        stack = Evidence.stack(list(evidence.values()))
+        found = diagnose_domains(stack, was_flagged, is_anchor, sources >= len(self.sizes))
         is_flagged = ~is_anchor & (found.suspicion > np.where(was_flagged, 0.5, 1))
         is_news = is_flagged & ~was_flagged & (found.suspicion > 1.5)
         self.newly_flagged = float(self.sizes[sources[own]] @ is_news[own] / self.sizes.sum())
@@ -61,7 +65,9 @@ class Chart(State):
         self.odd_inputs[sources[own]] = found.has_odd_inputs[own]
         self.prescribe(found, own, sources[own], apart)
 
-    def prescribe(self, found: Diagnosis, positions: Array, sources: Array, apart: bool) -> None:
+    def prescribe(
+        self, found: Diagnosis | DomainDiagnosis, positions: Array, sources: Array, apart: bool
+    ) -> None:
         """Treat `sources`, which have these positions in `found`, as their flags call for."""
         self.error_rate[sources] = found.error_rate[positions].clip(0, 1)
         flagged, sizes = self.flagged[sources], self.sizes[sources]

@@ -13,7 +13,8 @@ import numpy as np
 
 from lapfed import Array
 
-from .repair_evidence import SIGMAS, TINY, Evidence
+from .repair_erasure import erasure
+from .repair_evidence import FEWEST_IN_A_SUM, SIGMAS, TINY, Evidence
 from .repair_inputs import ODD, InputMap
 
 MARGIN = 0.1
@@ -21,6 +22,8 @@ MARGIN = 0.1
 BYSTANDER = 1e-3
 """The weight of the other sources in the reference: enough to fill in the classes that it lacks."""
 RIDGE = 0.01
+RARE = 0.2
+"""A class with under this share of the mean class's rows counts only if the model knows it."""
 
 
 class Reference:
@@ -31,10 +34,18 @@ class Reference:
         pooled = evidence.pooled(np.where(members, 1, BYSTANDER))
         self.counts = counts = pooled.counts + TINY
         self.means = pooled.sums / counts[:, None]
-        classes, seen = len(counts), pooled.counts > 0
+        classes = len(counts)
         within = (pooled.products - pooled.sums.T @ self.means) / counts.sum()
         total = pooled.products.trace() / counts.sum()
         within += np.eye(classes) * (1e-4 * within.trace() + 1e-9 * total) / classes
+
+        # Stray labels look like a mix of the real classes, and would blur those classes' shares.
+        rows = evidence.counts.sum(axis=0)
+        lead = self.means.diagonal() - pooled.sums.sum(axis=0) / counts.sum()
+        is_faint = (rows < RARE * rows[rows > 0].mean()) & (lead < np.sqrt(within.diagonal()))
+        seen = (rows >= FEWEST_IN_A_SUM) & ~is_faint
+        if seen.sum() < 2:
+            seen = rows > 0
 
         # The ridge leaves a label as it is wherever the model cannot tell the classes apart.
         centred = (self.means - self.means[seen].mean(axis=0)) * seen[:, None]
@@ -46,7 +57,10 @@ class Reference:
         """What `unmixing` makes of each label's mean output, for that label."""
 
         spread = np.sqrt(np.maximum(pooled.squares / counts[:, None] - self.means**2, 0))
-        scaled = self.unmixing.T * spread / np.sqrt(within.diagonal())
+        # Probabilities sum to 1, so a constant in a column of `unmixing` adds no variance. A rare
+        # class puts a large one there, which would no longer cancel once it is rescaled.
+        constant = np.average(self.unmixing, axis=0, weights=within.diagonal())
+        scaled = (self.unmixing - constant).T * spread / np.sqrt(within.diagonal())
         self.variances: Array = ((scaled @ within) * scaled).sum(axis=1)
         """Of `wrongness`, for a clean row of each label."""
         self.share_variance = float(((within @ self.unmixing) * self.unmixing).sum())
@@ -121,7 +135,9 @@ class Diagnosis:
     def suspicion(self) -> Array:
         """As a multiple of what it takes to be flagged."""
         by_labels = self.excess / np.maximum(MARGIN, max(SIGMAS, self.luck) * self.standard_error)
-        return np.maximum(by_labels, self.inputs.suspicion(self.reference.members, self.foreign))
+        by_inputs = self.inputs.suspicion(self.reference.members, self.foreign)
+        by_erasure = erasure(self.evidence, self.reference.members, ~self.foreign & (by_labels < 1))
+        return np.asarray(np.max([by_labels, by_erasure, by_inputs], axis=0))
 
     def joint(self, source: int) -> Array:
         """(labels, classes): the share of the source's rows with each label and true class.

@@ -41,10 +41,19 @@ class Evidence:
     """(labels + 1, traits)"""
     trait_squares: Array
     """(traits,)"""
+    separation: Array
+    """(labels, labels): see `label_separation`."""
 
     @classmethod
-    def of(cls, outputs: Array, labels: Array, traits: Array) -> Self:
-        """From logits (rows, classes), labels, and (rows, traits) such as `sketch` gives."""
+    def of(
+        cls, outputs: Array, labels: Array, traits: Array, separation: Array | None = None
+    ) -> Self:
+        """From logits (rows, classes), labels, and (rows, traits) such as `sketch` gives.
+
+        Without the whole inputs' `separation`, that of the projections stands in for it.
+        """
+        if separation is None:
+            separation = label_separation(traits[:, :PROJECTIONS], labels, outputs.shape[1])
         by_class = np.ascontiguousarray(outputs.T)  # NumPy is slow along a short last axis
         p = np.exp(by_class - by_class.max(axis=0), dtype=np.float64)
         p /= p.sum(axis=0)
@@ -64,11 +73,16 @@ class Evidence:
             counts * told,
             member @ traits * told[:, None],
             np.einsum("it,it->t", traits, traits, dtype=np.float64) * told[-1],
+            separation,
         )
 
     @classmethod
     def stack(cls, parts: list[Self]) -> Self:
         return cls(*(np.array([getattr(part, f.name) for part in parts]) for f in fields(cls)))
+
+    def subset(self, sources: Array) -> Self:
+        """Some of the sources of a stack."""
+        return type(self)(*(value[sources] for value in vars(self).values()))
 
     def pooled(self, weights: Array) -> Self:
         """The weighted sum over the sources of a stack."""
@@ -80,6 +94,26 @@ def sketch(inputs: Array) -> Array:
     flat = inputs.reshape(len(inputs), -1)
     projected = (flat @ _projections(flat.shape[1])).astype(np.float64)
     return np.hstack([projected, np.square(projected)])
+
+
+def label_separation(inputs: Array, labels: Array, classes: int) -> Array:
+    """For two labels: the squared distance between their mean inputs, over their variance.
+
+    Noise lowers it. Reordering, rotating, shifting or rescaling the inputs does not.
+    """
+    flat = inputs.reshape(len(inputs), -1)
+    flat = flat - flat.mean(axis=0)
+    member = (labels == np.arange(classes)[:, None]).astype(flat.dtype)
+    counts = member.sum(axis=1, dtype=np.float64)
+    told, counts = counts >= FEWEST_IN_A_SUM, np.maximum(counts, 2)
+    means = member @ flat / counts[:, None]
+    lengths = np.square(means).sum(axis=1)
+    squares = np.bincount(labels, np.einsum("it,it->i", flat, flat, dtype=np.float64), classes)
+    variances = np.maximum(squares - counts * lengths, 0) / (counts - 1)
+    lengths -= variances / counts  # what chance adds
+    distances = np.add.outer(lengths, lengths) - 2 * means @ means.T
+    ratios = distances / (np.add.outer(variances, variances) + TINY)
+    return np.asarray(ratios * np.outer(told, told) * (1 - np.eye(classes)))
 
 
 @lru_cache(4)

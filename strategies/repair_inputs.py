@@ -49,6 +49,22 @@ class InputMap:
         rows = self._evidence.counts[members].sum(axis=1)
         return np.asarray((self._distances[:, members] > distance**2) @ rows > rows.sum() / 2)
 
+    def domains(self, sources: Array, distance: float) -> list[Array]:
+        """The positions of these `sources`, in groups that lie within `distance` of their first."""
+        groups, left = [], sources.copy()
+        while left.any():
+            group = left & (self._distances[left.argmax()] <= distance**2)
+            groups.append(np.flatnonzero(group))
+            left &= ~group
+        return groups
+
+    def share_in(self, mixture: int, part: Array, rest: Array) -> float:
+        """How much of one source is like `part`, were it a mixture of `part` and `rest`."""
+        rows = self._evidence.counts.sum(axis=1)
+        end, start = (np.average(self._points[s], axis=0, weights=rows[s]) for s in (part, rest))
+        way = end - start
+        return float((self._points[mixture] - start) @ way / (way @ way + TINY))
+
     def stands_out(self, members: Array) -> Array:
         """Whether each source is unlike the `members` by more than sources usually differ."""
         others = np.where(np.eye(len(members)), np.inf, self._distances)

@@ -3,10 +3,12 @@
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from conftest import assert_same_models, real_data
 from sklearn.datasets import load_digits
+from sklearn.linear_model import LogisticRegression
 
 import lapfed
 from lapfed.losses import CrossEntropy, Gce
@@ -84,6 +86,45 @@ def test_a_clean_minority_is_found_but_a_shared_mistake_takes_an_anchor():
     assert judged(clean + shifted, anchors=[0]).flagged.tolist() == [False] * 2 + [True] * 8
 
 
+@pytest.mark.parametrize(("classes", "strays"), [(2, 2), (3, 2), (5, 1), (3, 10)])
+def test_stray_rows_of_a_new_class_hide_no_bad_source(classes, strays):
+    rng, owner = np.random.default_rng(0), np.arange(1200) % 4
+    y = rng.integers(classes, size=1200)
+    x = 5 * np.eye(6)[y] + rng.standard_normal((1200, 6))
+    wrong = (owner == 3) & (rng.random(1200) < 0.6)
+    y[wrong] = (y[wrong] + rng.integers(1, classes, wrong.sum())) % classes
+    y[: 4 * strays : 4] = classes
+    outputs = LogisticRegression(max_iter=500).fit(x, y).predict_log_proba(x)
+    parts = [Evidence.of(outputs[s::4], y[s::4], sketch(x[s::4])) for s in range(4)]
+    chart = judged(parts)
+    assert chart.flagged.tolist() == [False, False, False, True]
+    assert chart.error_rate[3] == pytest.approx(wrong.sum() / 300, abs=0.03)
+
+
+@pytest.mark.parametrize("erasers", [1, 6])
+def test_an_erased_class_is_told_from_an_absent_one(erasers):
+    rng, mix = np.random.default_rng(0), [0.48, 0.48, 0.04]
+    parts = [source(rng, mix, lambda y: y % 2, rows=5000) for _ in range(erasers)]
+    parts += [source(rng, other, rows=5000) for other in (mix, mix, [0.5, 0.5, 0], [0.9, 0.1, 0])]
+    chart = judged(parts)
+    assert chart.flagged.tolist() == [True] * erasers + [False] * 4
+    assert chart.label_noise(0).confusion[2, 0] > 0.9
+
+
+def test_sources_that_lost_a_rare_outcome_are_flagged(run):
+    rng = np.random.default_rng(0)
+    y = (rng.random(9000) < 0.03).astype(int)
+    rows = pd.DataFrame(rng.normal(size=(9000, 4)) + 2 * y[:, None]).add_prefix("x").assign(label=y)
+    results = run(
+        strategies=BOTH,
+        data={"rows": rows},
+        partition={"sources": 10},
+        training={"epochs": 20, "batch_size": 32, "lr": 0.01},
+        scenarios=scenario("label-bias", 6, label=0),
+    )
+    assert_flags_the_corrupt(results)
+
+
 def test_no_sum_of_a_few_rows_inputs_leaves_a_source():
     evidence = Evidence.of(np.zeros((12, 3)), np.repeat([0, 1, 2], [6, 5, 1]), np.ones((12, 1)))
     # The five are withheld too, or the lone row would be the total less the rest.
@@ -130,6 +171,55 @@ def test_bad_sources_are_flagged_and_used_only_if_that_helps(run, name, sources,
     assert (bad["odd_inputs"] == (name == "added-noise")).all()
     accuracy = results.runs["accuracy"].to_numpy()
     assert (accuracy[2:] > accuracy[:2] - 0.04).all()
+
+
+class Inverted(lapfed.Corruption):
+    name = "inverted"
+
+    def inputs(self, x, source):
+        return 1 - x
+
+
+@pytest.mark.parametrize(
+    "other", [{"name": "shuffled-features", "sources": 7}, Inverted(sources=7)], ids=str
+)
+def test_sources_with_other_but_learnable_inputs_are_kept(run, other):
+    settings = DIGITS | {"scenarios": [{"name": "other", "corruptions": [other]}]}
+    results = run(strategies=["standard", "fedavg", *BOTH], **settings)
+    assert (results.sources["weight"] > 0).all()
+    accuracy = results.runs["accuracy"].to_numpy()
+    assert (accuracy[2:] > accuracy[:2] - 0.01).all()
+
+
+def test_wrong_labels_are_found_among_sources_with_other_inputs(run):
+    corruptions = [
+        {"name": "shuffled-features", "sources": [0, 1, 2, 3, 4]},
+        {"name": "label-shift", "sources": [0, 9]},
+        {"name": "added-noise", "sources": [8]},
+    ]
+    results = run(strategies=BOTH, scenarios=[{"name": "x", "corruptions": corruptions}], **DIGITS)
+    assert results.sources.query("flagged")["source"].tolist() == [0, 8, 9] * 2
+
+
+def test_inputs_that_teach_nothing_of_the_trusted_rows_are_left_out_from_the_start(run):
+    settings = DIGITS | {"scenarios": scenario("shuffled-features", 6)}
+    oracle = run(strategies=[{"name": "fed-oracle", "label": "x"}], **settings)
+    repair = run(strategies=[{"name": "fed-repair", "label": "x"}], **settings)
+    assert repair.record("shuffled-features", "x", 0)["trust"][0].sum() == 4
+    assert repair.runs["accuracy"][0] > oracle.runs["accuracy"][0] - 0.01
+
+
+def test_inputs_that_occur_among_the_trusted_rows_are_kept(run):
+    x, y = load_digits(return_X_y=True)
+    rng, owner = np.random.default_rng(0), np.arange(len(y)) % 5
+    x[owner == 0] = x[owner == 0][:, rng.permutation(64)]
+    groups = [np.flatnonzero(owner[300:] == s) + 300 for s in range(5)] + [np.arange(300)]
+    parts = [Evidence.of(np.zeros((len(g), 10)), y[g], sketch(x[g])) for g in groups]
+    chart = Chart.blank(np.array([len(g) for g in groups[:5]]))
+    chart.review(dict(enumerate(parts)), {5}, apart=True)
+    assert not chart.flagged.any()
+    chart.review(dict(enumerate([*parts[:5], parts[1]])), {5}, apart=True)
+    assert chart.flagged.tolist() == [True] + [False] * 4
 
 
 def test_trusted_rows_outweigh_a_majority(run):
