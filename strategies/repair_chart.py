@@ -50,6 +50,7 @@ class Chart(State):
         If they train `apart`, each one's class mix is allowed for; otherwise their common one.
         """
         self.newly_flagged = 0.0
+        evidence = {source: sums for source, sums in evidence.items() if sums.is_finite()}
         sources = np.array(list(evidence), int)
         is_anchor = np.isin(sources, list(anchors))
         was_flagged = np.isin(sources, np.flatnonzero(self.flagged))

@@ -80,6 +80,9 @@ class Evidence:
     def stack(cls, parts: list[Self]) -> Self:
         return cls(*(np.array([getattr(part, f.name) for part in parts]) for f in fields(cls)))
 
+    def is_finite(self) -> bool:
+        return all(np.isfinite(value).all() for value in vars(self).values())
+
     def subset(self, sources: Array) -> Self:
         """Some of the sources of a stack."""
         return type(self)(*(value[sources] for value in vars(self).values()))

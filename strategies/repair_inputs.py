@@ -54,6 +54,7 @@ class InputMap:
         groups, left = [], sources.copy()
         while left.any():
             group = left & (self._distances[left.argmax()] <= distance**2)
+            group[left.argmax()] = True  # with huge inputs, rounding can part a source from itself
             groups.append(np.flatnonzero(group))
             left &= ~group
         return groups

@@ -125,6 +125,13 @@ def test_sources_that_lost_a_rare_outcome_are_flagged(run):
     assert_flags_the_corrupt(results)
 
 
+def test_sums_that_are_not_finite_spoil_no_other_verdict():
+    rng, even = np.random.default_rng(0), np.full(4, 0.25)
+    parts = [source(rng, even), source(rng, even), source(rng, even, rng.permutation)]
+    broken = Evidence.of(np.zeros((20, 4)), np.arange(20) % 4, np.full((20, 32), np.nan))
+    assert judged([*parts, broken]).flagged.tolist() == [False, False, True, False]
+
+
 def test_no_sum_of_a_few_rows_inputs_leaves_a_source():
     evidence = Evidence.of(np.zeros((12, 3)), np.repeat([0, 1, 2], [6, 5, 1]), np.ones((12, 1)))
     # The five are withheld too, or the lone row would be the total less the rest.
