@@ -16,7 +16,7 @@ from flwr.superlink.grid.http_grid import HttpGrid
 from ..arrays import Array
 from ..errors import InputError
 from ..strategies.repair_chart import Chart
-from ..strategies.repair_evidence import Evidence, sketch
+from ..strategies.repair_evidence import Evidence, label_separation, sketch
 from ..strategies.repair_loss import losses_through
 from .weighted import WeightedAveraging, reply_with
 
@@ -43,7 +43,7 @@ def answers_repair(app: ClientApp) -> Callable[[Examination], Examination]:
                 )
             if y.dtype.kind not in "iu" or not np.isin(y, range(outputs.shape[1])).all():
                 raise InputError(f"labels must be whole numbers from 0 to {outputs.shape[1] - 1}")
-            evidence = Evidence.of(outputs, y, sketch(x))
+            evidence = Evidence.of(outputs, y, sketch(x), label_separation(x, y, outputs.shape[1]))
             return reply_with({"evidence": vars(evidence)}, len(y), message, context)
 
         return examination
