@@ -46,7 +46,7 @@ def _comparison_cells(row: Comparison) -> dict[str, str]:
         "Peer, s": _seconds(row.peer.seconds),
         "Ratio": f"{row.ratio:.2f}×",
         "Target": "" if row.target is None else f"{row.target:g}×",
-        "Verdict": VERDICTS[row.met],
+        "CheckResult": VERDICTS[row.met],
         "Accuracy": f"{row.lapfed.accuracy:.1%} / {row.peer.accuracy:.1%}",
         "Memory, GB": f"{row.peak_gigabytes:.2f}",
     }
@@ -57,7 +57,7 @@ def _limit_cells(row: Limit) -> dict[str, str]:
         "Work": row.work,
         "Measured": f"{row.value:.2f} {row.unit}",
         "At most": f"{row.ceiling:g} {row.unit}",
-        "Verdict": VERDICTS[row.met],
+        "CheckResult": VERDICTS[row.met],
     }
 
 

@@ -1,6 +1,7 @@
 """The built-in ways for a source to misbehave. They use lapfed's public API alone."""
 
-from .human import ByHumanError, HumanLabels
+from .attacks import Alie, Dropout, Ipm, SignFlip, UpdateNoise
+from .cifar10n import HumanLabels
 from .images import Blur, DeadPixels, RgbSwap
 from .inputs import AddedNoise, ChunkShuffle, ReplaceWithNoise, ShuffledFeatures
 from .labels import (
@@ -14,7 +15,6 @@ from .labels import (
     ShuffledLabels,
     TargetNoise,
 )
-from .rounds import Alie, Dropout, Ipm, SignFlip, UpdateNoise
 
 __all__ = [
     "AddedNoise",
@@ -22,7 +22,6 @@ __all__ = [
     "BatchLabelFlip",
     "BatchLabelShuffle",
     "Blur",
-    "ByHumanError",
     "ChunkShuffle",
     "ClassRemap",
     "DeadPixels",

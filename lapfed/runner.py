@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
-from .console import progress_bar
-from .data.features import embedding_on
-from .errors import EngineError, unknown
-from .experiment.checks import check_settings, load_data
-from .experiment.experiment import Experiment
-from .experiment.file import load_experiment
-from .experiment.identity import Keys
-from .experiment.runs import expand
+from lapfed.data.preprocess.embedding import embedding_on
+from lapfed.errors import EngineError, unknown
+from lapfed.experiment.expand import expand
+from lapfed.experiment.load import load_experiment
+from lapfed.experiment.run_key import RunKeys
+from lapfed.experiment.schema import Experiment
+from lapfed.experiment.validate import check_settings, load_data
+from lapfed.utils.progress import progress_bar
 
 if TYPE_CHECKING:
-    from .engines.engine import Engine
-    from .results.results import Results
+    from lapfed.engines.base import Engine
+    from lapfed.results.results import Results
 
 ENGINES = ("auto", "flower", "ray", "local")
 
@@ -74,18 +74,18 @@ def execute(
         datasets = load_data(runs)
 
     # These bring in torch and pandas, which most bad input should not have to wait for.
-    from .engines import engine as engines
-    from .engines.hardware import Hardware
-    from .harness.plan import plan
-    from .results import folders, resume, store
+    from lapfed.engines import select
+    from lapfed.harness.planner import plan
+    from lapfed.results import layout, resume, store
+    from lapfed.training.hardware import Hardware
 
-    hardware = Hardware.find(experiment.resources, device, workers, engines.uses_cluster(engine))
+    hardware = Hardware.find(experiment.resources, device, workers, select.uses_cluster(engine))
     folder = results_folder(out, experiment.name)
-    keys = Keys(datasets)
+    keys = RunKeys(datasets)
     keyed = [(keys.of_run(run), run) for run in runs]
     modules = {key: keys.modules(run) for key, run in keyed}
     pending = {key for key in dict(keyed) if not store.is_reusable(folder, key)}
-    limits = engines.limits_for(engine, hardware)
+    limits = select.limits_for(engine, hardware)
     stacks = resume.stacks_to_train(
         folder,
         dict(keyed),
@@ -94,9 +94,9 @@ def execute(
         lambda new: plan(new, keys, datasets, limits, hardware.cpus),
     )
     stacks = [replace(stack, resources=experiment.resources) for stack in stacks]
-    engine = engines.resolve(engine, stacks, datasets, hardware)
+    engine = select.resolve(engine, stacks, datasets, hardware)
 
-    with folders.locked(folder):
+    with layout.locked(folder):
         store.begin(folder, experiment, keyed, pending, datasets)
         stored = sum(key not in pending for key, _ in keyed)
         console.print(
@@ -120,25 +120,25 @@ def execute(
 def _named(engine: str) -> "Engine":
     """Ray and Flower are imported only when they are used."""
     if engine == "ray":
-        from .ray.engine import train_on_ray
+        from lapfed.engines.ray.engine import train_on_ray
 
         return train_on_ray
     if engine == "flower":
-        from .flower.launch import train_on_flower
+        from lapfed.engines.flower.launch import train_on_flower
 
         return train_on_flower
-    from .engines.engine import train_locally
+    from lapfed.engines.local import train_locally
 
     return train_locally
 
 
 def _sum_up(folder: Path, report: bool) -> "Results":
-    from .results.results import Results
+    from lapfed.results.results import Results
 
     results = Results(folder)
     results.write_tables()
     if report:
-        from .report import write_report
+        from lapfed.report import write_report
 
         write_report(results)
     return results

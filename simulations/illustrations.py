@@ -21,7 +21,7 @@ def decision_boundaries() -> "Figure":
     from matplotlib.lines import Line2D
     from sklearn.linear_model import LogisticRegression
 
-    from lapfed.report import canvas
+    from lapfed.report.plots import layout
 
     rng = np.random.default_rng(SEED)
     centres = np.array([[0.0, 2.0], [-1.9, -1.2], [1.9, -1.2]])
@@ -34,8 +34,8 @@ def decision_boundaries() -> "Figure":
         "Unreliable (40%)": unreliable,
         "Pooled": np.full(300, True),
     }
-    looks = list(zip(canvas.COLOURS, "os^", strict=False))
-    figure, all_axes = canvas.panels(
+    looks = list(zip(layout.COLOURS, "os^", strict=False))
+    figure, all_axes = layout.panels(
         list(subsets),
         "First feature",
         "Second feature",
@@ -52,7 +52,7 @@ def decision_boundaries() -> "Figure":
         for label, (colour, marker) in enumerate(looks):
             lead = logits[label] - np.delete(logits, label, axis=0).max(axis=0)
             axes.contourf(*grid, lead, [0, np.inf], colors=[colour], alpha=0.13)
-            axes.contour(*grid, lead, [0], colors=[canvas.INK], linewidths=0.6)
+            axes.contour(*grid, lead, [0], colors=[layout.INK], linewidths=0.6)
             axes.plot(*points[rows & (labels == label)].T, marker, color=colour, markersize=2)
         axes.grid(False)
     return figure
@@ -82,14 +82,14 @@ def random_walks() -> "Figure":
     import numpy as np
     from matplotlib.lines import Line2D
 
-    from lapfed.report import canvas
+    from lapfed.report.plots import layout
 
     shifts, strictness = np.array([0, 0.5, 1, 1.5, 2]), np.linspace(-0.5, 3, 71)
-    looks: list[canvas.Style] = [
+    looks: list[layout.Style] = [
         {"color": colour, "marker": marker, "markersize": 3, "markevery": 7, "linewidth": 1.2}
-        for colour, marker, _ in zip(canvas.COLOURS, canvas.MARKERS, shifts, strict=False)
+        for colour, marker, _ in zip(layout.COLOURS, layout.MARKERS, shifts, strict=False)
     ]
-    figure, all_axes = canvas.panels(
+    figure, all_axes = layout.panels(
         ["Mean distrust R, in thousands", "Mean depression 1 − d"],
         "Strictness λ",
         "After 10,000 steps",

@@ -1,34 +1,30 @@
-"""The built-in strategies, one method per file. They use lapfed's public API alone."""
+"""The built-in strategies, a file or a folder for each. They use lapfed's public API alone."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+import lazy_loader
 
 from .arfl import Arfl
 from .baselines import FedAvg, FedOracle, Oracle, Standard, TrustedOnly
-from .discrepancy import Discrepancy, FedDiscrepancy
+from .discrepancy.strategy import Discrepancy, FedDiscrepancy
 from .fednoro import FedNoRo
 from .fltrust import FlTrust
 from .geometric_median import GeometricMedian
 from .krum import Krum
-from .lap import Lap
-from .lap_mixed import LapMixed
-from .lap_optimizer import LAPOptimizer
+from .lap.mixed import LapMixed
+from .lap.optimizer import LAPOptimizer
+from .lap.strategy import Lap
 from .median import Median
-from .repair import FedRepair, Repair
+from .repair.strategy import FedRepair, Repair
 from .trimmed_mean import TrimmedMean
 
 if TYPE_CHECKING:
-    from .lap_loss import LAPLoss
-    from .repair_loss import RepairLoss
-else:
-
-    def __getattr__(name):
-        """These two are torch modules, and naming a strategy should not wait for torch."""
-        homes = {"LAPLoss": ".lap_loss", "RepairLoss": ".repair_loss"}
-        if name not in homes:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(homes[name], __name__), name)
-
+    from .lap.loss import LAPLoss
+    from .repair.loss import RepairLoss
+else:  # these two are torch modules, and naming a strategy should not wait for torch
+    __getattr__, *_ = lazy_loader.attach(
+        __name__, submod_attrs={"lap.loss": ["LAPLoss"], "repair.loss": ["RepairLoss"]}
+    )
 
 __all__ = [
     "Arfl",

@@ -24,13 +24,13 @@ def arfl_weights(losses: Array, sizes: Array, penalty: float) -> Array:
 
 
 @dataclass
-class Standing(State):
+class ArflState(State):
     sizes: Array
     losses: Array
     """Each source's loss when it was last asked; empty before the first round."""
 
 
-class Arfl(Federated[Standing]):
+class Arfl(Federated[ArflState]):
     """Give less weight to sources at which the global model's loss is high (Li et al.)."""
 
     name = "arfl"
@@ -38,15 +38,15 @@ class Arfl(Federated[Standing]):
     penalty: PositiveFloat = 1.0
     """λ, as a multiple of the total number of rows. Large values approach FedAvg."""
 
-    def init(self, federation: Federation) -> Standing:
-        return Standing(federation.sizes / federation.sizes.sum(), federation.sizes, np.empty(0))
+    def init(self, federation: Federation) -> ArflState:
+        return ArflState(federation.sizes / federation.sizes.sum(), federation.sizes, np.empty(0))
 
-    def reweigh(self, state: Standing, sources: Array, losses: Array) -> None:
+    def reweigh(self, state: ArflState, sources: Array, losses: Array) -> None:
         if not len(state.losses):  # the initial model's losses are only stored: round one is FedAvg
             state.losses = losses.astype(np.float64)
             return
         state.losses[sources] = losses
         state.weights = arfl_weights(state.losses, state.sizes, self.penalty * state.sizes.sum())
 
-    def source_columns(self, state: Standing) -> dict[str, Array]:
+    def source_columns(self, state: ArflState) -> dict[str, Array]:
         return {"loss": state.losses}

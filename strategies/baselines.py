@@ -26,12 +26,12 @@ class FedAvg(Federated[State]):
 
 
 @dataclass
-class Foresight(State):
+class OracleState(State):
     schedule: Array
     """The weights in each epoch."""
 
 
-class Oracle(Pooled[Foresight]):
+class Oracle(Pooled[OracleState]):
     """Is told which sources are corrupt, and takes no step on their batches."""
 
     name = "oracle"
@@ -40,16 +40,16 @@ class Oracle(Pooled[Foresight]):
     def when_all_clean(self) -> Standard:
         return Standard()
 
-    def init(self, federation: Federation) -> Foresight:
+    def init(self, federation: Federation) -> OracleState:
         assert federation.corrupt is not None
         schedule = 1.0 - federation.corrupt
-        return Foresight(schedule[0], schedule)
+        return OracleState(schedule[0], schedule)
 
-    def begin_epoch(self, state: Foresight, epoch: int) -> None:
+    def begin_epoch(self, state: OracleState, epoch: int) -> None:
         state.weights = state.schedule[epoch]
 
 
-class FedOracle(Federated[Foresight]):
+class FedOracle(Federated[OracleState]):
     """Is told which sources are corrupt, and runs FedAvg on the others."""
 
     name = "fed-oracle"
@@ -58,13 +58,13 @@ class FedOracle(Federated[Foresight]):
     def when_all_clean(self) -> FedAvg:
         return FedAvg()
 
-    def init(self, federation: Federation) -> Foresight:
+    def init(self, federation: Federation) -> OracleState:
         assert federation.corrupt is not None
         clean_rows = federation.sizes * ~federation.corrupt
         schedule = clean_rows / np.maximum(clean_rows.sum(axis=1, keepdims=True), 1)
-        return Foresight(schedule[0], schedule)
+        return OracleState(schedule[0], schedule)
 
-    def begin_epoch(self, state: Foresight, epoch: int) -> None:
+    def begin_epoch(self, state: OracleState, epoch: int) -> None:
         state.weights = state.schedule[epoch]
 
 

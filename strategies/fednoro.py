@@ -35,7 +35,7 @@ VOTES = 9
 
 
 @dataclass
-class Screening(State):
+class FedNoRoState(State):
     sizes: Array
     class_losses: Array
     """(sources, classes); NaN for a class that a source lacks."""
@@ -46,7 +46,7 @@ class Screening(State):
     is_stale: bool = False
 
 
-class FedNoRo(Federated[Screening]):
+class FedNoRo(Federated[FedNoRoState]):
     """Find noisy sources by per-class losses, then distil into and down-weight them (Wu et al.)."""
 
     name = "fednoro"
@@ -59,7 +59,7 @@ class FedNoRo(Federated[Screening]):
     distillation: Share = 0.8
     temperature: PositiveFloat = 0.8
 
-    def init(self, federation: Federation) -> Screening:
+    def init(self, federation: Federation) -> FedNoRoState:
         sizes, nobody = federation.sizes, np.zeros(len(federation.sizes), bool)
         unknown = np.full((len(sizes), federation.classes), np.nan)
         rounds = federation.epochs
@@ -67,9 +67,9 @@ class FedNoRo(Federated[Screening]):
         if warm_up >= rounds:
             raise InputError(f"fednoro's warm_up of {warm_up} would outlast the {rounds} rounds")
         schedule = warm_up, self.ramp or min(39, rounds)
-        return Screening(sizes / sizes.sum(), sizes, unknown, nobody, nobody.copy(), *schedule)
+        return FedNoRoState(sizes / sizes.sum(), sizes, unknown, nobody, nobody.copy(), *schedule)
 
-    def brief(self, state: Screening, round: Round) -> dict[int, Tree]:
+    def brief(self, state: FedNoRoState, round: Round) -> dict[int, Tree]:
         progress = min(max(round.epoch - state.warm_up, 0) / state.ramp, 1)
         weight = self.distillation * exp(-5 * (1 - progress) ** 2)
         return {
@@ -99,11 +99,11 @@ class FedNoRo(Federated[Screening]):
         soft = site.payload["teacher"][batch.rows]
         return hard.lerp((soft.xlogy(soft) - soft * log_p).sum(1), weight)
 
-    def collect(self, state: Screening, source: int, reply: Tree) -> None:
+    def collect(self, state: FedNoRoState, source: int, reply: Tree) -> None:
         state.class_losses[source], state.screened[source] = reply["class_losses"], True
         state.is_stale = True
 
-    def aggregate(self, state: Screening, round: Round, models: Array) -> Array:
+    def aggregate(self, state: FedNoRoState, round: Round, models: Array) -> Array:
         if state.is_stale:
             state.noisy[state.screened] = find_noisy(state.class_losses[state.screened])
             state.is_stale = False
@@ -112,7 +112,7 @@ class FedNoRo(Federated[Screening]):
         state.weights[round.sources] = shares / shares.sum() * state.weights[round.sources].sum()
         return np.asarray(np.average(models, axis=0, weights=shares))
 
-    def trust(self, state: Screening, sizes: Array) -> Array:
+    def trust(self, state: FedNoRoState, sizes: Array) -> Array:
         return 1.0 - state.noisy
 
 

@@ -13,7 +13,7 @@ from scipy.stats import spearmanr
 from sklearn.metrics import roc_auc_score
 
 import lapfed
-from lapfed.data.catalogue import Cifar10
+from lapfed.data.builtin.datasets import Cifar10
 
 from . import rivals, worlds
 from .worlds import World

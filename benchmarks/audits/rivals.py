@@ -7,9 +7,9 @@ from cleanlab.rank import get_label_quality_scores
 from scipy.special import softmax
 
 from lapfed import Array
-from lapfed.auditing.learner import Learner, Lesson, make_folds
-from lapfed.models import Mlp
+from lapfed.auditing.cross_validation import CrossValidator, TrainingSpec, make_folds
 from lapfed.training.kernels import tuned
+from lapfed.training.models import Mlp
 
 from .worlds import World
 
@@ -31,6 +31,6 @@ def _out_of_fold(world: World) -> Array:
     """From the audit's own network and folds, so that only the scoring differs."""
     x = (world.x - world.x.mean(axis=0)) / world.x.std()
     network, everything = Mlp(hidden=(128, 64), dropout=0.1), np.ones(len(x), bool)
-    learner = Learner(x, world.y.max() + 1, make_folds(x, world.item), network, "cpu")
+    learner = CrossValidator(x, world.y.max() + 1, make_folds(x, world.item), network, "cpu")
     with tuned(1):
-        return softmax(learner.fit(Lesson(everything, world.y), everything).outputs, axis=1)
+        return softmax(learner.fit(TrainingSpec(everything, world.y), everything).outputs, axis=1)

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.datasets import make_classification
 
 from lapfed import Array
-from lapfed.data.catalogue import Digits, FashionMnist
+from lapfed.data.builtin.datasets import Digits, FashionMnist
 
 SOURCES, CARELESS, NOISY_INPUTS = 30, 8, 3
 LAYOUTS = "even", "largest", "skew", "sharp-skew"

@@ -12,11 +12,11 @@ import torch
 from PIL import Image
 
 import lapfed
-from lapfed import plugins
-from lapfed.experiment.file import simulations_folder
-from lapfed.flower.launch import SuperLink
-from lapfed.own.labelled import label_rows
-from lapfed.own.reading import Layout, read
+from lapfed.data.preprocess.roles import label_rows
+from lapfed.data.readers.read import Layout, read
+from lapfed.engines.flower.launch import SuperLink
+from lapfed.experiment.load import simulations_folder
+from lapfed.plugins import base, loading
 
 from . import inputs
 
@@ -37,8 +37,8 @@ def command(*arguments: object, program: str = "lapfed", **options: object) -> N
 
 
 def _names(kind: str, *but: str) -> list[str]:
-    known = plugins.registered()[kind]
-    return [name for name in known if plugins.is_built_in(known[name]) and name not in but]
+    known = loading.registered()[kind]
+    return [name for name in known if base.is_built_in(known[name]) and name not in but]
 
 
 def strategies(folder: Path, scale: int) -> dict[str, float]:

@@ -10,17 +10,20 @@ import pandas as pd
 from pydantic import ValidationError
 from scipy.special import softmax
 
-from ..arrays import Array, Tree
-from ..engines.hardware import usable_cpus
-from ..errors import InputError
-from ..models import Conv, Mlp, Model
-from ..own.encoding import Encoding
-from ..own.reading import read
-from ..results import files
-from ..training.architecture import Architecture
-from ..training.batches import Device
-from ..training.kernels import tuned
-from .learner import TRAINING, outputs_of
+from lapfed.data.preprocess.encoding import Encoding
+from lapfed.data.readers.read import read
+from lapfed.errors import InputError
+from lapfed.interfaces.model import Model
+from lapfed.training.architecture import Architecture
+from lapfed.training.device import Device
+from lapfed.training.hardware import usable_cpus
+from lapfed.training.kernels import tuned
+from lapfed.training.models import Conv, Mlp
+from lapfed.utils import storage
+from lapfed.utils.arrays import Array
+from lapfed.utils.trees import Tree
+
+from .cross_validation import TRAINING, outputs_of
 from .tables import spelled
 
 MODEL = "model.safetensors"
@@ -46,7 +49,7 @@ class Predictor:
         if not (path := folder / MODEL).is_file():
             raise InputError(f"{folder} holds no audit: it has no {MODEL}")
         try:
-            tree = files.read_tree(path) or {}
+            tree = storage.read_tree(path) or {}
             network = NETWORKS[tree["network"].pop("name")](**tree["network"])
             tree |= {"encoding": Encoding(**tree["encoding"]), "network": network}
             return cls(**tree)

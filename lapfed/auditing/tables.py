@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from ..arrays import Array
-from ..own.labelled import Labelled
-from .case import LEAST_FAULT, UNCLEAR, Z95, Case
-from .columns import Oddity
-from .learner import Fit, losses
-from .study import Findings
+from lapfed.auditing.inputs.column_shift import ColumnShift
+from lapfed.data.preprocess.roles import Labelled
+from lapfed.utils.arrays import Array
+
+from .audit_data import LEAST_FAULT, UNCLEAR, Z95, AuditData
+from .cross_validation import Fit, losses
+from .pipeline import AuditFindings
 from .wording import listing, percent
 
 VERDICTS = "bad-labels", "different-inputs", "too-few-rows", "ok"
@@ -20,7 +21,7 @@ FEWEST_ROWS, ENOUGH_ROWS = 10, 100
 ODDITIES_NAMED = 4
 
 
-def source_table(case: Case, found: Findings) -> pd.DataFrame:
+def source_table(case: AuditData, found: AuditFindings) -> pd.DataFrame:
     """A row for each source, the worst first."""
     labels, sizes = found.labels, case.sizes
     # Where the inputs differ, a model's objections do not show that any label is wrong.
@@ -28,7 +29,7 @@ def source_table(case: Case, found: Findings) -> pd.DataFrame:
     is_small = (sizes < FEWEST_ROWS) | ((sizes < ENOUGH_ROWS) & (labels.high > UNCLEAR))
     faults = [found.mislabelled, found.different, is_small & ~case.trusted]
     ranks = np.select(faults, [0, 1, 2], 3)
-    oddities = {s: list(own) for s, own in groupby(found.oddities, lambda oddity: oddity.source)}
+    shifts = {s: list(own) for s, own in groupby(found.shifts, lambda shift: shift.source)}
     table = pd.DataFrame(
         {
             "source": case.names,
@@ -38,23 +39,25 @@ def source_table(case: Case, found: Findings) -> pd.DataFrame:
             "low": np.where(excused, 0, labels.low).round(4),
             "high": labels.high.round(4),
             "reason": [
-                _reason(case, found, source, VERDICTS[rank], oddities.get(source, []))
+                _reason(case, found, source, VERDICTS[rank], shifts.get(source, []))
                 for source, rank in enumerate(ranks)
             ],
         }
     )
-    faulty = np.array([sum(o.size for o in oddities.get(s, [])) for s in range(len(sizes))])
+    faulty = np.array([sum(o.size for o in shifts.get(s, [])) for s in range(len(sizes))])
     order = np.lexsort((-faulty, -table["error_rate"].to_numpy(), ranks))
     return table.iloc[order].reset_index(drop=True)
 
 
-def _reason(case: Case, found: Findings, source: int, verdict: str, oddities: list[Oddity]) -> str:
+def _reason(
+    case: AuditData, found: AuditFindings, source: int, verdict: str, shifts: list[ColumnShift]
+) -> str:
     labels, rows = found.labels, case.sizes[source]
     high = labels.high[source]
     if verdict == "bad-labels":
-        return "; ".join([labels.remarks[source], *_inputs(oddities)])
+        return "; ".join([labels.remarks[source], *_inputs(shifts)])
     if verdict == "different-inputs":
-        parts = _inputs(oddities) or ["its inputs are noisier than the others', or unlike them"]
+        parts = _inputs(shifts) or ["its inputs are noisier than the others', or unlike them"]
         misfit = ["its labels do not fit these inputs"] if labels.misfit[source] else []
         return "; ".join(parts + misfit)
     if verdict == "too-few-rows":
@@ -69,10 +72,10 @@ def _reason(case: Case, found: Findings, source: int, verdict: str, oddities: li
     return "no fault found"
 
 
-def _inputs(oddities: list[Oddity]) -> list[str]:
+def _inputs(shifts: list[ColumnShift]) -> list[str]:
     """Gaps are told together, since there are often many."""
-    gaps = [oddity for oddity in oddities if oddity.kind == "missing"]
-    others = oddities if len(gaps) == 1 else [o for o in oddities if o.kind != "missing"]
+    gaps = [shift for shift in shifts if shift.kind == "missing"]
+    others = shifts if len(gaps) == 1 else [o for o in shifts if o.kind != "missing"]
     parts = [
         f"{o.column} {o.here}" + f" (usually {o.elsewhere})" * (o.kind in ("shifted", "spread"))
         for o in others[:ODDITIES_NAMED]
@@ -85,13 +88,13 @@ def _inputs(oddities: list[Oddity]) -> list[str]:
     return parts
 
 
-def column_table(case: Case, found: Findings) -> pd.DataFrame:
+def column_table(case: AuditData, found: AuditFindings) -> pd.DataFrame:
     """A row for each source and column that is unusual there."""
-    rows = [(case.names[o.source], o.column, o.here, o.elsewhere) for o in found.oddities]
+    rows = [(case.names[o.source], o.column, o.here, o.elsewhere) for o in found.shifts]
     return pd.DataFrame(rows, columns=["source", "column", "finding", "usually"])
 
 
-def suspect_table(data: Labelled, found: Findings, keys: list[str]) -> pd.DataFrame:
+def suspect_table(data: Labelled, found: AuditFindings, keys: list[str]) -> pd.DataFrame:
     """The rows whose label is likelier wrong than right, with the columns `keys` to find them."""
     assert data.sources is not None
     labels, table = found.labels, data.records.table
@@ -123,7 +126,9 @@ def spelled(y: Array, classes: list[str]) -> Array:
     return np.asarray(names.to_numpy(np.int64 if is_whole else object)[y])
 
 
-def comparison_table(case: Case, found: Findings, fits: dict[str, Fit], y: Array) -> pd.DataFrame:
+def comparison_table(
+    case: AuditData, found: AuditFindings, fits: dict[str, Fit], y: Array
+) -> pd.DataFrame:
     """Held-out scores on the sources that are not misfits, best first. `y` is in model units."""
     sound = ~found.labels.misfit[case.sources]
     rows = np.flatnonzero(sound | ~sound.any())
@@ -150,7 +155,7 @@ def comparison_table(case: Case, found: Findings, fits: dict[str, Fit], y: Array
     return table.assign(rows=len(rows)).sort_values(["gain", "loss"], ascending=[False, True])
 
 
-def label_table(case: Case) -> pd.DataFrame:
+def label_table(case: AuditData) -> pd.DataFrame:
     """By source: each label's share, or the quartiles of the values."""
     index = pd.Index(case.names, name="source")
     if not case.classes:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..arrays import Array
-from ..strategies.repair_chart import information
+from lapfed.diagnosis.corrections import information
+from lapfed.utils.arrays import Array
 
 PAIRS_NAMED = 3
 

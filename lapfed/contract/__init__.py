@@ -6,26 +6,27 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from .. import plugins
-from ..errors import InputError
-from ..plugins import Plugin
-from ..settings import explain
-from .trials import Broken, Trials
+from lapfed.errors import InputError
+from lapfed.plugins import loading, user_code
+from lapfed.plugins.base import Plugin
+from lapfed.plugins.settings import explain
+
+from .checks import CheckFailed, Checks
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CheckResult:
     plugin: str
     promise: str
     problem: str
     """Empty if the promise is kept."""
 
 
-def check(source: str | Path | Plugin | type[Plugin]) -> list[Verdict]:
+def check(source: str | Path | Plugin | type[Plugin]) -> list[CheckResult]:
     """Test one plug-in, or all that a file defines. Settings are left at their defaults."""
     if not isinstance(source, str | Path):
         return _check_one(source)
-    classes = plugins.defined_in(plugins.load(str(source)))
+    classes = loading.defined_in(loading.load(str(source)))
     bases = {base for plugin in classes for base in plugin.__bases__}
     own = [plugin for plugin in classes if "name" in vars(plugin) or plugin not in bases]
     if not own:
@@ -33,22 +34,22 @@ def check(source: str | Path | Plugin | type[Plugin]) -> list[Verdict]:
     return [verdict for plugin in own for verdict in _check_one(plugin)]
 
 
-def _check_one(given: Plugin | type[Plugin]) -> list[Verdict]:
+def _check_one(given: Plugin | type[Plugin]) -> list[CheckResult]:
     plugin = given if isinstance(given, type) else type(given)
     if "name" not in vars(plugin):
-        return [Verdict(f"{plugin.kind} {plugin.__name__}", "has a name", 'add name = "..."')]
+        return [CheckResult(f"{plugin.kind} {plugin.__name__}", "has a name", 'add name = "..."')]
     title = f"{given.kind} {given.name}"
     try:
-        trials = Trials(given if isinstance(given, Plugin) else _with_defaults(given))
+        checks = Checks(given if isinstance(given, Plugin) else _with_defaults(given))
     except Exception as error:
-        return [Verdict(title, "can be set up", _worded(error))]
+        return [CheckResult(title, "can be set up", _worded(error))]
     verdicts = []
-    for promise, trial in trials.promises().items():
+    for promise, trial in checks.promises().items():
         try:
             trial()
-            verdicts.append(Verdict(title, promise, ""))
+            verdicts.append(CheckResult(title, promise, ""))
         except Exception as error:
-            verdicts.append(Verdict(title, promise, _worded(error)))
+            verdicts.append(CheckResult(title, promise, _worded(error)))
             if len(verdicts) == 1:  # it does not even run, so the rest would say the same
                 break
     return verdicts
@@ -62,4 +63,4 @@ def _with_defaults(plugin: type[Plugin]) -> Plugin:
 def _worded(error: Exception) -> str:
     if isinstance(error, ValidationError):
         return f"{explain(error)}; give each setting a default"
-    return str(error) if isinstance(error, Broken | InputError) else plugins.describe(error)
+    return str(error) if isinstance(error, CheckFailed | InputError) else user_code.describe(error)

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from ..data.dataset import Data, Dataset
-from ..models import Model
-from ..randomness import stream
+from lapfed.interfaces.dataset import Data, Dataset
+from lapfed.interfaces.model import Model
+from lapfed.utils.rng import stream
 
 CLASSES = 10
 

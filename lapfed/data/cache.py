@@ -9,8 +9,8 @@ import numpy as np
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from ..arrays import Array, digest
-from .dataset import Dataset
+from lapfed.interfaces.dataset import Dataset
+from lapfed.utils.arrays import Array, digest
 
 FORMAT = "1"
 

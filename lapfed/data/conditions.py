@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..corruption import Corruption
-from ..errors import InputError
-from ..randomness import stream
-from .dataset import Data
-from .partitions import Partition
+from lapfed.errors import InputError
+from lapfed.interfaces.corruption import Corruption
+from lapfed.interfaces.dataset import Data
+from lapfed.interfaces.partition import Partition
+from lapfed.utils.arrays import Array
+from lapfed.utils.rng import stream
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +32,11 @@ class Conditions:
         return f"{self.seed} {self.data!r} {self.partition!r} {self.batch_size}"
 
     @cached_property
-    def suspects(self) -> Array:
+    def corruption_order(self) -> Array:
         return stream(self.seed, "suspects").permutation(self.partition.sources)
 
     @cached_property
-    def victims(self) -> list[dict[int, float]]:
+    def corrupted_sources(self) -> list[dict[int, float]]:
         """For each corruption, the sources that it acts on, with their starting levels."""
         total = self.partition.sources
         wanted: list[Any] = [corruption.sources for corruption in self.corruptions]
@@ -51,33 +51,35 @@ class Conditions:
         if wanted[:1] == ["previous"]:
             raise InputError('the first corruption cannot have sources = "previous"')
 
-        free = (source for source in self.suspects.tolist() if source not in listed)
-        victims: list[dict[int, float]] = []
+        free = (source for source in self.corruption_order.tolist() if source not in listed)
+        corrupted_sources: list[dict[int, float]] = []
         for position, (corruption, some) in enumerate(zip(self.corruptions, wanted, strict=True)):
             if isinstance(some, int):
                 some = tuple(islice(free, some))
-            sources = tuple(victims[-1]) if some == "previous" else some
+            sources = tuple(corrupted_sources[-1]) if some == "previous" else some
             levels = corruption.starting_levels(
                 len(sources), stream(self.seed, f"levels {position}")
             )
-            victims.append(dict(zip(sources, levels.tolist(), strict=True)))
-        return victims
+            corrupted_sources.append(dict(zip(sources, levels.tolist(), strict=True)))
+        return corrupted_sources
 
     def acting_on(self, source: int, epoch: int) -> dict[int, float]:
         """The level of each corruption, by position, that acts on a source in an epoch."""
         levels = {
-            position: self.corruptions[position].level_in(epoch, self.epochs, victims[source])
-            for position, victims in enumerate(self.victims)
-            if source in victims
+            position: self.corruptions[position].level_in(
+                epoch, self.epochs, corrupted_sources[source]
+            )
+            for position, corrupted_sources in enumerate(self.corrupted_sources)
+            if source in corrupted_sources
         }
         return {position: level for position, level in levels.items() if level > 0}
 
-    def striking(self, epoch: int) -> dict[int, list[int]]:
+    def attackers_in(self, epoch: int) -> dict[int, list[int]]:
         """For each corruption of federated rounds, by position, the sources it strikes in one."""
         return {
             position: [
                 source
-                for source in self.victims[position]
+                for source in self.corrupted_sources[position]
                 if stream(self.seed, f"strike {position}", source, epoch).random()
                 < self.acting_on(source, epoch).get(position, 0)
             ]
@@ -88,9 +90,11 @@ class Conditions:
     def levels(self, epochs: int) -> Array:
         """The truth: each source's highest level, by (epoch, source). Absence does not count."""
         levels = np.zeros((epochs, self.partition.sources))
-        for corruption, victims in zip(self.corruptions, self.victims, strict=True):
-            sources = [] if corruption.absent else list(victims)
-            starting = np.array([victims[source] for source in sources])
+        for corruption, corrupted_sources in zip(
+            self.corruptions, self.corrupted_sources, strict=True
+        ):
+            sources = [] if corruption.absent else list(corrupted_sources)
+            starting = np.array([corrupted_sources[source] for source in sources])
             for level in np.unique(starting).tolist():
                 course = [[corruption.level_in(e, self.epochs, level)] for e in range(epochs)]
                 alike = np.compress(starting == level, sources)

@@ -1,52 +1,17 @@
 """Ways to deal rows out to sources."""
 
-from abc import abstractmethod
-from dataclasses import dataclass
 from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from ..arrays import Array, read_only
-from ..errors import InputError
-from ..limits import MAX_SOURCES
-from ..plugins import Plugin
-from ..settings import Count
-from .dataset import Data, Dataset
+from lapfed.errors import InputError
+from lapfed.interfaces.dataset import Data, Dataset
+from lapfed.interfaces.partition import Partition, Pool
+from lapfed.plugins.settings import Count, Index, Share
+from lapfed.utils.arrays import Array
 
-
-@dataclass(frozen=True)
-class Pool:
-    """The rows to be dealt out, already in random order."""
-
-    dataset: Dataset
-    row_ids: Array
-    """Each row's position in the data set's training rows."""
-    suspects: Array
-    """The sources, in the order in which corruptions will take them."""
-    rng: np.random.Generator
-
-    @property
-    def labels(self) -> Array:
-        return read_only(self.dataset.y_train[self.row_ids])
-
-
-class Partition(Plugin):
-    kind = "partition"
-
-    sources: Annotated[Count, Field(le=MAX_SOURCES)] = 10
-
-    @abstractmethod
-    def assign(self, pool: Pool) -> Array:
-        """The source of each row in the pool; -1 leaves a row out."""
-
-    def suited_to(self, data: Data) -> Self:
-        """With any settings that follow from the data filled in."""
-        return self
-
-    def names(self, dataset: Dataset) -> tuple[str, ...]:
-        """What the results call the sources, if not by number."""
-        return ()
+from .user_data import OwnData
 
 
 class Iid(Partition):
@@ -114,3 +79,57 @@ def _apportion(total: int, shares: Array) -> Array:
     cumulative = np.cumsum(shares)
     edges: Array = np.rint(total * cumulative / cumulative[-1]).astype(np.int64)
     return np.diff(edges, prepend=0)
+
+
+class BySource(Partition):
+    """The sources that `data.source` names. It is the default for such data."""
+
+    name = "by-source"
+
+    def suited_to(self, data: Data) -> Self:
+        if not (isinstance(data, OwnData) and data.source):
+            raise InputError("the by-source partition needs your own data, with data.source")
+        return self.replace(sources=len(data.load().source_names))
+
+    def assign(self, pool: Pool) -> Array:
+        assert pool.dataset.source_ids is not None
+        return pool.dataset.source_ids[pool.row_ids]
+
+    def names(self, dataset: Dataset) -> tuple[str, ...]:
+        return dataset.source_names
+
+
+class ByHumanError(Partition):
+    """Equal shares; in `noisy` of them, `error_rate` of the rows have a wrong human label.
+
+    Those are the sources that a corruption with `sources = noisy` takes.
+    """
+
+    name = "by-human-error"
+
+    noisy: Index
+    error_rate: Share = 1.0
+
+    def assign(self, pool: Pool) -> Array:
+        if self.noisy > self.sources:
+            raise InputError(
+                f"partition.noisy is {self.noisy}, but there are {self.sources} sources"
+            )
+        is_wrong = pool.dataset.require_human_labels()[pool.row_ids] != pool.labels
+        seats = np.arange(len(is_wrong)) % self.sources
+        is_noisy = np.isin(seats, pool.suspects[: self.noisy])
+        wanted = round(self.error_rate * is_noisy.sum())
+        # Chance leaves some seeds' pools a few rows short, so allow two points either way.
+        wrong = int(np.clip(wanted, is_noisy.sum() - np.sum(~is_wrong), is_wrong.sum()))
+        if abs(wrong - wanted) > 0.02 * is_noisy.sum():
+            raise InputError(
+                f"{self.noisy} sources cannot have an error rate of {self.error_rate}: "
+                f"{is_wrong.mean():.0%} of the human labels are wrong"
+            )
+        taken = np.concatenate(
+            [np.flatnonzero(is_wrong)[:wrong], np.flatnonzero(~is_wrong)[: is_noisy.sum() - wrong]]
+        )
+        owner = np.full(len(seats), -1)
+        owner[taken] = seats[is_noisy]
+        owner[owner < 0] = seats[~is_noisy]
+        return owner

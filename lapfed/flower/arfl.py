@@ -8,9 +8,10 @@ from flwr.app import ArrayRecord, ConfigRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 
-from ..strategies.arfl import Arfl, Standing
+from lapfed.strategies.arfl import Arfl, ArflState
+
 from .replies import shapes_of
-from .weighted import WeightedAveraging, reply_with
+from .weighted_fedavg import WeightedFedAvg, reply_with
 
 ACTION = "arfl"
 
@@ -32,7 +33,7 @@ def answers_arfl(app: ClientApp) -> Callable[[TrainingLoss], TrainingLoss]:
     return register
 
 
-class ARFL(WeightedAveraging):
+class ARFL(WeightedFedAvg):
     """Give less weight to nodes at which the global model's loss is high (Li et al.).
 
     `penalty` is λ, as a multiple of the total number of rows; large values approach FedAvg.
@@ -53,13 +54,13 @@ class ARFL(WeightedAveraging):
         self._reweigh(self._trained, arrays, grid)
         return super().configure_evaluate(server_round, arrays, config, grid)
 
-    def _admit(self, nodes: list[int], arrays: ArrayRecord, grid: Grid) -> None:
+    def _register_nodes(self, nodes: list[int], arrays: ArrayRecord, grid: Grid) -> None:
         self._reweigh(nodes, arrays, grid)
 
     def _reweigh(self, nodes: list[int], arrays: ArrayRecord, grid: Grid) -> None:
         self._query(ACTION, RecordDict({"arrays": arrays}), nodes, grid)
         sizes, losses = self._column("rows"), self._column("loss")
-        state = Standing(sizes / sizes.sum(), sizes, losses)
+        state = ArflState(sizes / sizes.sum(), sizes, losses)
         if self.weights:  # the initial model's losses are only stored: round one is FedAvg
             self._rule.reweigh(state, np.arange(len(sizes)), losses)
         self.weights, self.losses = self._by_node(state.weights), self._by_node(losses)

@@ -9,15 +9,17 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 from flwr.serverapp.exception import AggregationError
 
-from ..arrays import Array, Tree
-from ..data.dataset import Rows
-from ..data.wrapped import as_rows, count_classes
-from ..errors import InputError
-from ..strategies.discrepancy import FedDiscrepancy
-from ..strategy import Federation, Query
-from . import wire
+from lapfed.data.corrupted_dataset import as_rows, count_classes
+from lapfed.engines.flower import serialization
+from lapfed.errors import InputError
+from lapfed.interfaces.dataset import Rows
+from lapfed.interfaces.strategy import Federation, Query
+from lapfed.strategies.discrepancy.strategy import FedDiscrepancy
+from lapfed.utils.arrays import Array
+from lapfed.utils.trees import Tree
+
 from .replies import is_finite, shapes_of
-from .weighted import Share, WeightedAveraging, reply_with
+from .weighted_fedavg import WeightedFedAvg, WeightedModel, reply_with
 
 ACTION = "discrepancy"
 
@@ -33,7 +35,7 @@ def answers_discrepancy(app: ClientApp) -> Callable[[TrainingRows], TrainingRows
     def register(training_rows: TrainingRows) -> TrainingRows:
         @app.query(ACTION)
         def answer(message: Message, context: Context) -> Message:
-            rows, payload = as_rows(training_rows(context)), wire.decode(message.content)
+            rows, payload = as_rows(training_rows(context)), serialization.decode(message.content)
             _check_fit(rows, features=len(payload["centre"]), classes=payload["cross"].shape[-1])
             return reply_with(FedDiscrepancy().answer(rows, payload), len(rows), message, context)
 
@@ -62,7 +64,7 @@ class _GridFederation:
         return self.count_rows()
 
 
-class DiscrepancyWeighting(WeightedAveraging):
+class DiscrepancyWeighting(WeightedFedAvg):
     """Weight nodes by how like the `trusted` rows theirs are (Konstantinov and Lampert).
 
     `trusted` is (inputs, labels), or a Dataset of pairs. Those rows earn a weight too. If
@@ -92,7 +94,7 @@ class DiscrepancyWeighting(WeightedAveraging):
         """With `weights`, it sums to 1."""
         self.discrepancies: dict[int, float] = {}
         """By node id."""
-        self._trusted_shares: list[Share] = []
+        self._trusted_shares: list[WeightedModel] = []
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -107,14 +109,14 @@ class DiscrepancyWeighting(WeightedAveraging):
             self._trusted_shares = [(self.trusted_weight, model)]
         return messages
 
-    def _shares(self, models: dict[int, ArrayRecord]) -> list[Share]:
+    def _shares(self, models: dict[int, ArrayRecord]) -> list[WeightedModel]:
         return super()._shares(models) + self._trusted_shares
 
-    def _admit(self, nodes: list[int], arrays: ArrayRecord, grid: Grid) -> None:
+    def _register_nodes(self, nodes: list[int], arrays: ArrayRecord, grid: Grid) -> None:
         def query(payload: Tree) -> list[Tree]:
             self._answer_shapes = shapes_of(self._rule.answer(self._trusted, payload))
             # The payload depends on the trusted rows alone, so earlier answers still hold.
-            self._query(ACTION, wire.encode(payload), nodes, grid)
+            self._query(ACTION, serialization.encode(payload), nodes, grid)
             return list(self._answers.values())
 
         federation = _GridFederation(

@@ -9,10 +9,11 @@ from flwr.clientapp.typing import ClientAppCallable
 from flwr.common import log
 from flwr.common.constant import ErrorCode
 
-from ..corruption import Attack
-from ..data.wrapped import LoneCorruption
-from ..errors import InputError
-from ..randomness import stream
+from lapfed.data.corrupted_dataset import StandaloneCorruption
+from lapfed.errors import InputError
+from lapfed.interfaces.corruption import Attack
+from lapfed.utils.rng import stream
+
 from .replies import partition_id
 
 
@@ -31,7 +32,11 @@ class CorruptionMod:
         seed: int = 0,
         buffers: tuple[str, ...] = ("running_mean", "running_var"),
     ) -> None:
-        self._lone, self._seed, self._buffers = LoneCorruption(corruption, seed), seed, buffers
+        self._lone, self._seed, self._buffers = (
+            StandaloneCorruption(corruption, seed),
+            seed,
+            buffers,
+        )
         self._corruption = parsed = self._lone.corruption
         if parsed.acts_on_rows():
             raise InputError(f"{parsed.name} acts on rows: use lapfed.CorruptedDataset")

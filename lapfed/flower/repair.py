@@ -13,12 +13,13 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result
 from flwr.superlink.grid.http_grid import HttpGrid
 
-from ..arrays import Array
-from ..errors import InputError
-from ..strategies.repair_chart import Chart
-from ..strategies.repair_evidence import Evidence, label_separation, sketch
-from ..strategies.repair_loss import losses_through
-from .weighted import WeightedAveraging, reply_with
+from lapfed.diagnosis.corrections import RepairState
+from lapfed.diagnosis.forward_correction import losses_through
+from lapfed.diagnosis.statistics import SourceStatistics, label_separation, sketch
+from lapfed.errors import InputError
+from lapfed.utils.arrays import Array
+
+from .weighted_fedavg import WeightedFedAvg, reply_with
 
 ACTION = "repair"
 
@@ -43,7 +44,9 @@ def answers_repair(app: ClientApp) -> Callable[[Examination], Examination]:
                 )
             if y.dtype.kind not in "iu" or not np.isin(y, range(outputs.shape[1])).all():
                 raise InputError(f"labels must be whole numbers from 0 to {outputs.shape[1] - 1}")
-            evidence = Evidence.of(outputs, y, sketch(x), label_separation(x, y, outputs.shape[1]))
+            evidence = SourceStatistics.of(
+                outputs, y, sketch(x), label_separation(x, y, outputs.shape[1])
+            )
             return reply_with({"evidence": vars(evidence)}, len(y), message, context)
 
         return examination
@@ -54,7 +57,7 @@ def answers_repair(app: ClientApp) -> Callable[[Examination], Examination]:
 def repair_loss(message: Message) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:
     """The loss to train with in this round: called like `cross_entropy(logits, labels)`."""
     sent = message.content.config_records.get(ACTION, ConfigRecord())
-    chart = Chart.blank(np.ones(1))
+    chart = RepairState.blank(np.ones(1))
 
     def loss(outputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         y, classes = labels.cpu().numpy(), outputs.shape[1]
@@ -66,7 +69,7 @@ def repair_loss(message: Message) -> Callable[[torch.Tensor, torch.Tensor], torc
     return loss
 
 
-class FedRepair(WeightedAveraging):
+class FedRepair(WeightedFedAvg):
     """Repair the nodes with wrong labels, and leave out those that cannot be repaired.
 
     Clients need `answers_repair`, and train with `repair_loss`. `trusted` lists the nodes that are
@@ -83,7 +86,7 @@ class FedRepair(WeightedAveraging):
         if not all(isinstance(name, int | np.integer) for name in self._trusted):
             raise InputError(f"trusted must list node ids or partition ids, not {self._trusted}")
         self._anchors: set[int] = set()
-        self._chart = Chart.blank(np.zeros(0))
+        self._chart = RepairState.blank(np.zeros(0))
         self._places: dict[int, int] = {}
         self._beginning: tuple[ArrayRecord, int] | None = None
 
@@ -110,7 +113,7 @@ class FedRepair(WeightedAveraging):
             for node in self._asked
         ]
 
-    def _admit(self, nodes: list[int], arrays: ArrayRecord, grid: Grid) -> None:
+    def _register_nodes(self, nodes: list[int], arrays: ArrayRecord, grid: Grid) -> None:
         self._query(ACTION, RecordDict({"arrays": arrays}), nodes, grid)
         for node in self._answers:
             self._places.setdefault(node, len(self._places))
@@ -142,9 +145,9 @@ class FedRepair(WeightedAveraging):
     def _review(self, nodes: list[int], arrays: ArrayRecord, grid: Grid) -> None:
         answered = self._query(ACTION, RecordDict({"arrays": arrays}), nodes, grid)
         places = self._places
-        evidence = {places[n]: Evidence(**self._answers[n]["evidence"]) for n in answered}
-        anchors = {places[n] for n in answered if n in self._anchors}
-        self._chart.review(evidence, anchors, apart=True)
+        evidence = {places[n]: SourceStatistics(**self._answers[n]["evidence"]) for n in answered}
+        trusted_sources = {places[n] for n in answered if n in self._anchors}
+        self._chart.review(evidence, trusted_sources, apart=True)
         self._publish()
 
     def _publish(self) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from flwr.app import ArrayRecord, Context, Message, RecordDict
 from flwr.common.constant import ErrorCode
 
-from . import wire
+from lapfed.engines.flower import serialization
 
 Shapes = frozenset[tuple[str, tuple[int, ...]]]
 """The name and shape of each array or number in a reply."""
@@ -26,7 +26,7 @@ class Lapse:
     """The node was away or too slow, rather than broken."""
 
 
-def sift(
+def validate_replies(
     server_round: int,
     asked: list[int],
     replies: Iterable[Message],
@@ -77,7 +77,7 @@ def shapes_of(tree: Mapping[str, Any], prefix: str = "") -> Shapes:
 
 def answer_shapes(content: RecordDict) -> Shapes:
     """Of the reply to a query."""
-    answer = wire.decode(content)
+    answer = serialization.decode(content)
     rows, place = answer.pop("rows", None), answer.pop("partition-id", "")
     if not (isinstance(rows, int) and rows > 0 and isinstance(place, int | None)):
         raise ValueError("it sent no valid number of rows or partition id")

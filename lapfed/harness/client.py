@@ -4,21 +4,23 @@ import pickle
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 
-from .. import reads
-from ..arrays import Tree, digest
-from ..data.conditions import Conditions
-from ..data.dataset import Dataset, Rows
-from ..data.sources import Sources
-from ..training.batches import Device
-from .deadline import answering
+from lapfed.data.conditions import Conditions
+from lapfed.data.corrupt import Sources
+from lapfed.interfaces.dataset import Dataset, Rows
+from lapfed.plugins import file_reads
+from lapfed.training.device import Device
+from lapfed.utils.arrays import digest
+from lapfed.utils.trees import Tree
+
 from .local_training import LocalTraining
 from .messages import ClientError, Request
 from .stack import Stack
+from .timeout import source_call
 
 
 class Client:
     def __init__(self, stack: Stack, dataset: Dataset, device: Device, placement: Tree) -> None:
-        reads.watch()
+        file_reads.watch()
         self.stack = stack
         self._sources = Sources(dataset)
         self._local = LocalTraining(stack, device, dataset.classes)
@@ -27,16 +29,16 @@ class Client:
         self._reads_sent: Tree = {}
 
     def ask(self, sources: Sequence[int], request: Request) -> Iterator[Tree]:
-        size = self.stack.clients_at_once if request.verb in ("examine", "fit", "loss") else 1
+        size = self.stack.clients_at_once if request.kind in ("examine", "fit", "loss") else 1
         for start in range(0, len(sources), size):
             replies = self._answer(sources[start : start + size], request)
-            if (so_far := reads.so_far()) != self._reads_sent:
+            if (so_far := file_reads.so_far()) != self._reads_sent:
                 replies[0]["reads"] = self._reads_sent = so_far
             yield from replies
 
     def _answer(self, together: Sequence[int], request: Request) -> list[Tree]:
         try:
-            with answering(together, request.epoch, self.stack.resources.timeout):
+            with source_call(together, request.epoch, self.stack.resources.timeout):
                 return self._reply(together, request)
         except ClientError:
             for source in together if len(together) > 1 else ():  # to find which one it was
@@ -44,26 +46,28 @@ class Client:
             raise
 
     def _reply(self, sources: Sequence[int], request: Request) -> list[Tree]:
-        if request.verb == "describe":
+        if request.kind == "describe":
             return [self._describe(source) for source in sources]
-        holdings: dict[int, Sequence[Rows]] = {
+        rows_by_source: dict[int, Sequence[Rows]] = {
             source: [
                 self._sources.rows(r.conditions, source, request.epoch) for r in self.stack.runs
             ]
             for source in sources
         }
-        if request.verb == "rows":
-            return [_pack_rows(rows) for rows in holdings.values()]
-        if request.verb == "answer":
+        if request.kind == "rows":
+            return [_pack_rows(rows) for rows in rows_by_source.values()]
+        if request.kind == "answer":
             member, payload = request.body["member"], request.body["payload"]
             strategy = self.stack.runs[member].strategy
-            own = (rows[member].private() for rows in holdings.values())
+            own = (rows[member].private() for rows in rows_by_source.values())
             return [{"answer": strategy.answer(rows, deepcopy(payload))} for rows in own]
-        if request.verb == "examine":
-            return self._local.examine(request.body["models"], holdings)
-        if request.verb == "loss":
-            return self._local.losses(request.body["models"], holdings)
-        return self._local.fit(request.body["models"], holdings, request.epoch, request.personal)
+        if request.kind == "examine":
+            return self._local.examine(request.body["models"], rows_by_source)
+        if request.kind == "loss":
+            return self._local.losses(request.body["models"], rows_by_source)
+        return self._local.fit(
+            request.body["models"], rows_by_source, request.epoch, request.per_source
+        )
 
     def _describe(self, source: int) -> Tree:
         summaries = [self._summary(conditions, source) for conditions in self.stack.conditions]
@@ -105,17 +109,17 @@ def _pack_rows(versions: Sequence[Rows]) -> Tree:
     }
 
 
-class WarmClient:
+class CachedClient:
     """Keeps a worker's client, with its corrupted rows, for as long as the stack is the same."""
 
     def __init__(self, placement: Tree) -> None:
-        self._placement, self._packed = placement, b""
+        self._placement, self._pickled = placement, b""
         self._client: Client | None = None
 
-    def serving(self, packed: bytes, dataset_of: Callable[[Stack], Dataset]) -> Client:
-        if self._client is None or packed != self._packed:
+    def serving(self, pickled: bytes, dataset_of: Callable[[Stack], Dataset]) -> Client:
+        if self._client is None or pickled != self._pickled:
             self._client = None  # free the last stack's rows first
-            stack, self._packed = pickle.loads(packed), packed
+            stack, self._pickled = pickle.loads(pickled), pickled
             device = Device(self._placement["device"])
             self._client = Client(stack, dataset_of(stack), device, self._placement)
         return self._client

@@ -9,19 +9,22 @@ from typing import Any, cast
 import numpy as np
 from torch import Tensor
 
-from ..arrays import Array, Tree
-from ..data.dataset import Rows
-from ..randomness import stream
-from ..strategy import Federated, Site
-from ..training.batches import Batch, Device, View
-from ..training.loop import Aims, average, predict, train
-from ..training.measures import loss_only
-from ..training.network import Network
-from ..training.optimizers import Optimizer, make_optimizer
-from .examination import examine
+from lapfed.interfaces.dataset import Rows
+from lapfed.interfaces.strategy import Federated, Site
+from lapfed.training.batches import Batch, SourceBatcher
+from lapfed.training.device import Device
+from lapfed.training.gradients import row_losses
+from lapfed.training.loop import LossSpec, average, predict, train
+from lapfed.training.network import Network
+from lapfed.training.optimizers import Optimizer, make_optimizer
+from lapfed.utils.arrays import Array
+from lapfed.utils.rng import stream
+from lapfed.utils.trees import Tree
+
+from .source_statistics import examine
 from .stack import Stack
 
-Holdings = dict[int, Sequence[Rows]]
+RowsBySource = dict[int, Sequence[Rows]]
 """For some sources, the rows that each member of the stack sees there."""
 
 
@@ -33,66 +36,77 @@ class LocalTraining:
         self._prepared: dict[int, tuple[Network, Optimizer]] = {}
 
     def fit(
-        self, models: Array, holdings: Holdings, epoch: int, personal: dict[int, Tree]
+        self, models: Array, rows_by_source: RowsBySource, epoch: int, per_source: dict[int, Tree]
     ) -> list[Tree]:
         """Each source's models after its local epochs, and whatever else it must hand back."""
         width, training = self._stack.width, self._stack.training
-        network, optimizer = self._prepare(models, len(holdings))
+        network, optimizer = self._prepare(models, len(rows_by_source))
         optimizer.reset()
-        views = list(self._views(holdings))
-        aims, sites = Aims(training.loss), {}
-        for view, _ in views if personal else ():
-            own, outputs = personal.get(view.source, {}), cache(partial(predict, network, view))
-            for in_lane, place in enumerate(range(view.members.start, view.members.stop)):
+        batchers = list(self._batchers(rows_by_source))
+        spec, sites = LossSpec(training.loss), {}
+        for batcher, _ in batchers if per_source else ():
+            own, outputs = (
+                per_source.get(batcher.source, {}),
+                cache(partial(predict, network, batcher)),
+            )
+            for in_group, place in enumerate(range(batcher.members.start, batcher.members.stop)):
                 sent = own.get(str(place % width), {})
                 if "optimizer" in sent:
                     optimizer.load(place, sent["optimizer"])
                 if "payload" in sent:
-                    rows = holdings[view.source][place % width].private()
-                    mine = _Predictions(outputs, in_lane)
+                    rows = rows_by_source[batcher.source][place % width].private()
+                    mine = _Predictions(outputs, in_group)
                     # In one process, these would otherwise be the server's own objects.
                     payload, state = deepcopy((sent["payload"], sent["state"]))
                     sites[place] = Site(
-                        view.source, epoch, rows, self._classes, mine, payload, state
+                        batcher.source, epoch, rows, self._classes, mine, payload, state
                     )
-                    self._enlist(place, sites[place], aims)
+                    self._register_hooks(place, sites[place], spec)
                     mine.close()
 
-        train(network, optimizer, [self._passes(view, seed, epoch) for view, seed in views], aims)
+        train(
+            network,
+            optimizer,
+            [self._passes(batcher, seed, epoch) for batcher, seed in batchers],
+            spec,
+        )
 
         replies: list[Tree] = [
-            {"models": part, "members": {}} for part in np.split(network.models(), len(holdings))
+            {"models": part, "members": {}}
+            for part in np.split(network.models(), len(rows_by_source))
         ]
         for place in range(network.width) if training.keep_optimizer else sites:
             back = replies[place // width]["members"][str(place % width)] = {}
             if training.keep_optimizer:
                 back["optimizer"] = optimizer.state(place)
             if place in sites:
-                rows = holdings[sites[place].source][place % width]
-                _refuse_ignored_edits(sites[place], rows, aims, place)
+                rows = rows_by_source[sites[place].source][place % width]
+                _refuse_ignored_edits(sites[place], rows, spec, place)
                 back |= {"state": sites[place].state, "reply": sites[place].reply}
         return replies
 
-    def losses(self, models: Array, holdings: Holdings) -> list[Tree]:
+    def losses(self, models: Array, rows_by_source: RowsBySource) -> list[Tree]:
         """Each model's mean loss on all of each source's rows."""
-        network, _ = self._prepare(models, len(holdings))
-        measure = partial(loss_only, self._stack.training.loss)
-        means = average(measure, network, [view for view, _ in self._views(holdings)])
-        return [{"losses": part} for part in np.split(means, len(holdings))]
+        network, _ = self._prepare(models, len(rows_by_source))
+        measure = partial(row_losses, self._stack.training.loss)
+        means = average(
+            measure, network, [batcher for batcher, _ in self._batchers(rows_by_source)]
+        )
+        return [{"losses": part} for part in np.split(means, len(rows_by_source))]
 
-    def examine(self, models: Array, holdings: Holdings) -> list[Tree]:
+    def examine(self, models: Array, rows_by_source: RowsBySource) -> list[Tree]:
         network, _ = self._prepare(models, 1)
-        return [examine(self._stack, network, versions) for versions in holdings.values()]
+        return [examine(self._stack, network, versions) for versions in rows_by_source.values()]
 
-    def _enlist(self, place: int, site: Site, aims: Aims) -> None:
+    def _register_hooks(self, place: int, site: Site, spec: LossSpec) -> None:
         strategy = cast(Federated[Any], self._stack.runs[place % self._stack.width].strategy)
         strategy.prepare(site)
         if strategy.overrides("objective"):
-            aims.objectives[place] = partial(strategy.objective, site)
+            spec.objectives[place] = partial(strategy.objective, site)
         if site.label_noise:
-            aims.noise[place, site.source] = site.label_noise
+            spec.noise[place, site.source] = site.label_noise
         if site.proximal_mu:
-            aims.proximal[place] = site.proximal_mu
+            spec.proximal[place] = site.proximal_mu
 
     def _prepare(self, models: Array, copies: int) -> tuple[Network, Optimizer]:
         stack = self._stack
@@ -104,18 +118,18 @@ class LocalTraining:
         self._prepared[copies][0].load(models)
         return self._prepared[copies]
 
-    def _views(self, holdings: Holdings) -> Iterator[tuple[View, int]]:
-        for copy, (source, rows) in enumerate(holdings.items()):
+    def _batchers(self, rows_by_source: RowsBySource) -> Iterator[tuple[SourceBatcher, int]]:
+        for copy, (source, rows) in enumerate(rows_by_source.items()):
             offset = copy * self._stack.width
-            for members, conditions in self._stack.lanes:
+            for members, conditions in self._stack.seed_groups:
                 place = slice(offset + members.start, offset + members.stop)
-                yield View(source, place, rows[members]), conditions.seed
+                yield SourceBatcher(source, place, rows[members]), conditions.seed
 
-    def _passes(self, view: View, seed: int, epoch: int) -> Iterator[Batch]:
+    def _passes(self, batcher: SourceBatcher, seed: int, epoch: int) -> Iterator[Batch]:
         training = self._stack.training
-        rng = stream(seed, "batches", view.source, epoch)
+        rng = stream(seed, "batches", batcher.source, epoch)
         return chain.from_iterable(
-            view.batches(self._device, training.batch_size, rng, training.shuffle)
+            batcher.batches(self._device, training.batch_size, rng, training.shuffle)
             for _ in range(training.local_epochs)
         )
 
@@ -123,23 +137,23 @@ class LocalTraining:
 class _Predictions:
     """`Site.predict`. Once training has begun, the global model is no longer at hand."""
 
-    def __init__(self, of_lane: Callable[[], Tensor], member: int) -> None:
-        self._of_lane, self._member = of_lane, member
+    def __init__(self, of_group: Callable[[], Tensor], member: int) -> None:
+        self._of_group, self._member = of_group, member
         self._was_called = self._is_late = False
 
     def __call__(self) -> Tensor:
         if self._is_late:
             raise RuntimeError("call site.predict() or site.losses() in `prepare`, before training")
         self._was_called = True
-        return self._of_lane()[self._member].clone()
+        return self._of_group()[self._member].clone()
 
     def close(self) -> None:
         self._is_late = not self._was_called
 
 
-def _refuse_ignored_edits(site: Site, rows: Rows, aims: Aims, place: int) -> None:
+def _refuse_ignored_edits(site: Site, rows: Rows, spec: LossSpec, place: int) -> None:
     if not np.array_equal(site.rows.y, rows.y):
         raise ValueError("site.rows is read-only; train on other labels through `objective`")
-    noise, mu = aims.noise.get((place, site.source)), aims.proximal.get(place, 0)
+    noise, mu = spec.noise.get((place, site.source)), spec.proximal.get(place, 0)
     if site.label_noise is not noise or site.proximal_mu != mu:
         raise ValueError("set site.label_noise and site.proximal_mu in `prepare`, before training")

@@ -4,22 +4,24 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from ..arrays import Tree
+from lapfed.utils.trees import Tree
 
-Verb = Literal["describe", "rows", "answer", "examine", "fit", "loss"]
+RequestKind = Literal["describe", "rows", "answer", "examine", "fit", "loss"]
 
 
 @dataclass(frozen=True)
 class Request:
-    verb: Verb
+    kind: RequestKind
     epoch: int = 0
     body: Tree = field(default_factory=dict)
-    personal: dict[int, Tree] = field(default_factory=dict)
+    per_source: dict[int, Tree] = field(default_factory=dict)
     """By source and member. The server keeps it, so that any worker can be any source."""
 
-    def narrowed(self, sources: Sequence[int]) -> "Request":
+    def for_sources(self, sources: Sequence[int]) -> "Request":
         """The request as it is sent to these sources."""
-        return replace(self, personal={s: self.personal[s] for s in sources if s in self.personal})
+        return replace(
+            self, per_source={s: self.per_source[s] for s in sources if s in self.per_source}
+        )
 
 
 Ask = Callable[[Sequence[int], Request], Iterator[Tree]]

@@ -6,18 +6,20 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..arrays import Array, Tree, read_only
-from ..data.dataset import Inputs, Rows
-from ..randomness import stream
-from ..strategy import Mixed, Pooled
-from ..training.batches import Batch, Step, View
-from ..training.loop import Aims, train
-from ..training.network import Network
-from ..training.optimizers import make_optimizer
-from .contender import Contender, trusted_as_source
-from .examination import Reviews, examine
+from lapfed.interfaces.dataset import Inputs, Rows
+from lapfed.interfaces.strategy import Mixed, Pooled
+from lapfed.training.batches import Batch, SourceBatcher, Step
+from lapfed.training.loop import LossSpec, train
+from lapfed.training.network import Network
+from lapfed.training.optimizers import make_optimizer
+from lapfed.utils.arrays import Array, read_only
+from lapfed.utils.rng import stream
+from lapfed.utils.trees import Tree
+
 from .messages import Ask, Request
-from .stack import Lane, Stack
+from .run_state import RunState, trusted_as_source
+from .source_statistics import StatisticsReview, examine
+from .stack import SeedGroup, Stack
 
 
 class PooledTraining:
@@ -26,41 +28,44 @@ class PooledTraining:
     disclosed = "rows"
 
     def __init__(
-        self, stack: Stack, contenders: list[Contender], network: Network, ask: Ask
+        self, stack: Stack, run_states: list[RunState], network: Network, ask: Ask
     ) -> None:
-        self._stack, self._contenders, self._network, self._ask = stack, contenders, network, ask
+        self._stack, self._run_states, self._network, self._ask = stack, run_states, network, ask
         self._optimizer = make_optimizer(network, stack.training)
         self._new_optimizer = self._optimizer.state(0)
-        self._reviews = Reviews(stack, contenders, network)
-        self._strategies = [cast(Pooled[Any], contender.strategy) for contender in contenders]
+        self._reviews = StatisticsReview(stack, run_states, network)
+        self._strategies = [cast(Pooled[Any], run_state.strategy) for run_state in run_states]
         self._phases = {e for c in stack.conditions for e in c.phases(stack.training.epochs)}
         self._watched = [stack.training.trace or s.overrides("weigh") for s in self._strategies]
-        self._holdings: list[list[Rows]] = []
-        self._views: list[list[View]] = []
+        self._rows_by_source: list[list[Rows]] = []
+        self._batchers: list[list[SourceBatcher]] = []
         self._origins: dict[int, tuple[Array, Array]] = {}
 
     def train(self, epoch: int) -> None:
-        if epoch in self._phases or not self._views:
-            self._holdings, self._views = [], []  # free the last phase's rows first
+        if epoch in self._phases or not self._batchers:
+            self._rows_by_source, self._batchers = [], []  # free the last phase's rows first
             replies = self._ask(self._stack.sources, Request("rows", epoch))
-            self._holdings = [_unpack_rows(reply) for reply in replies]
-            self._views = [self._arrange(lane, self._holdings) for lane in self._stack.lanes]
+            self._rows_by_source = [_unpack_rows(reply) for reply in replies]
+            self._batchers = [
+                self._arrange(seed_group, self._rows_by_source)
+                for seed_group in self._stack.seed_groups
+            ]
         if epoch and self._reviews.members:
-            findings = (examine(self._stack, self._network, rows) for rows in self._holdings)
-            for member in self._reviews.hold(enumerate(findings), epoch):
+            findings = (examine(self._stack, self._network, rows) for rows in self._rows_by_source)
+            for member in self._reviews.review(enumerate(findings), epoch):
                 self._optimizer.load(member, self._new_optimizer)
-        pairs = zip(self._stack.lanes, self._views, strict=True)
-        lanes = [self._batches(lane, views, epoch) for lane, views in pairs]
+        pairs = zip(self._stack.seed_groups, self._batchers, strict=True)
+        seed_groups = [self._batches(seed_group, batchers, epoch) for seed_group, batchers in pairs]
         reweigh = self._reweigh if any(self._watched) else None
-        aims = Aims(self._stack.training.loss, origins=self._origins, reweigh=reweigh)
+        spec = LossSpec(self._stack.training.loss, source_ids=self._origins, reweigh=reweigh)
         for member, strategy in enumerate(self._strategies):
-            state = self._contenders[member].state
+            state = self._run_states[member].state
             if strategy.overrides("objective"):
-                aims.objectives[member] = partial(strategy.objective, state)
+                spec.objectives[member] = partial(strategy.objective, state)
             for source in self._stack.sources if strategy.overrides("label_noise") else ():
                 if noise := strategy.label_noise(state, source):
-                    aims.noise[member, source] = noise
-        train(self._network, self._optimizer, lanes, aims)
+                    spec.noise[member, source] = noise
+        train(self._network, self._optimizer, seed_groups, spec)
 
     def state(self) -> Tree:
         return {"optimizers": [self._optimizer.state(m) for m in range(self._stack.width)]}
@@ -69,19 +74,26 @@ class PooledTraining:
         for member, saved in enumerate(state["optimizers"]):
             self._optimizer.load(member, saved)
 
-    def _arrange(self, lane: Lane, holdings: list[list[Rows]]) -> list[View]:
+    def _arrange(
+        self, seed_group: SeedGroup, rows_by_source: list[list[Rows]]
+    ) -> list[SourceBatcher]:
         """A view of each source, and lastly of the trusted rows."""
-        trusted = trusted_as_source(self._contenders[lane.members.start].split)
-        everything = [*holdings, [trusted] * self._stack.width]
-        return [View(s, lane.members, rows[lane.members]) for s, rows in enumerate(everything)]
+        trusted = trusted_as_source(self._run_states[seed_group.members.start].split)
+        everything = [*rows_by_source, [trusted] * self._stack.width]
+        return [
+            SourceBatcher(s, seed_group.members, rows[seed_group.members])
+            for s, rows in enumerate(everything)
+        ]
 
-    def _batches(self, lane: Lane, views: list[View], epoch: int) -> Iterator[Batch]:
-        training, seed = self._stack.training, lane.conditions.seed
-        counts = np.array([-(-len(view) // training.batch_size) for view in views])
-        members = range(lane.members.start, lane.members.stop)
+    def _batches(
+        self, seed_group: SeedGroup, batchers: list[SourceBatcher], epoch: int
+    ) -> Iterator[Batch]:
+        training, seed = self._stack.training, seed_group.conditions.seed
+        counts = np.array([-(-len(batcher) // training.batch_size) for batcher in batchers])
+        members = range(seed_group.members.start, seed_group.members.stop)
         multipliers = np.array([self._multipliers(m, counts, epoch) for m in members], np.float32).T
         passes = {
-            source: views[source].batches(
+            source: batchers[source].batches(
                 self._network.device,
                 training.batch_size,
                 stream(seed, "batches", source, epoch),
@@ -91,14 +103,14 @@ class PooledTraining:
             for source in np.flatnonzero(multipliers.any(axis=1) & (counts > 0)).tolist()
         }
         rng = stream(seed, "turns", epoch=epoch) if training.shuffle else None
-        return (next(passes[source]) for source in turns(counts, rng) if source in passes)
+        return (next(passes[source]) for source in batch_order(counts, rng) if source in passes)
 
     def _multipliers(self, member: int, counts: Array, epoch: int) -> Array:
-        contender = self._contenders[member]
-        if contender.error:
+        run_state = self._run_states[member]
+        if run_state.error:
             return np.zeros(len(counts))
-        wanted = self._strategies[member].multipliers(contender.state, read_only(counts))
-        return np.asarray(wanted * np.append(contender.usable[epoch], True))
+        wanted = self._strategies[member].multipliers(run_state.state, read_only(counts))
+        return np.asarray(wanted * np.append(run_state.usable[epoch], True))
 
     def _reweigh(self, step: Step, losses: Array) -> None:
         for batch in step.batches:
@@ -106,67 +118,71 @@ class PooledTraining:
             sums = losses[batch.members, :rows].sum(axis=1).tolist()
             for member, total in enumerate(sums, batch.members.start):
                 if self._watched[member] and step.scale[member, 0]:
-                    contender, loss, factor = self._contenders[member], total / rows, 1.0
-                    if source < len(contender.sizes):
-                        factor = self._strategies[member].weigh(contender.state, source, loss)
+                    run_state, loss, factor = self._run_states[member], total / rows, 1.0
+                    if source < len(run_state.sizes):
+                        factor = self._strategies[member].weigh(run_state.state, source, loss)
                     if factor is None:
-                        raise TypeError(f"{contender.strategy.name}: `weigh` must return a number")
+                        raise TypeError(f"{run_state.strategy.name}: `weigh` must return a number")
                     if factor != 1:
                         step.scale[member] *= factor
                     if self._stack.training.trace:
-                        contender.history.steps.append((source, loss, step.scale[member, 0] * rows))
+                        run_state.history.steps.append((source, loss, step.scale[member, 0] * rows))
 
 
 class MixedTraining(PooledTraining):
     """Each step trains on rows drawn from all sources."""
 
     def __init__(
-        self, stack: Stack, contenders: list[Contender], network: Network, ask: Ask
+        self, stack: Stack, run_states: list[RunState], network: Network, ask: Ask
     ) -> None:
-        super().__init__(stack, contenders, network, ask)
+        super().__init__(stack, run_states, network, ask)
         self._watched = [True]
-        for member, contender in enumerate(contenders):
-            positions = np.concatenate([np.arange(size) for size in contender.sizes])
-            self._origins[member] = np.repeat(stack.sources, contender.sizes), positions
+        for member, run_state in enumerate(run_states):
+            positions = np.concatenate([np.arange(size) for size in run_state.sizes])
+            self._origins[member] = np.repeat(stack.sources, run_state.sizes), positions
 
-    def _arrange(self, lane: Lane, holdings: list[list[Rows]]) -> list[View]:
+    def _arrange(
+        self, seed_group: SeedGroup, rows_by_source: list[list[Rows]]
+    ) -> list[SourceBatcher]:
         joined: dict[tuple[Inputs, ...], Inputs] = {}
         pooled = []
-        for member in range(lane.members.start, lane.members.stop):
-            parts = tuple(rows[member].inputs for rows in holdings)
+        for member in range(seed_group.members.start, seed_group.members.stop):
+            parts = tuple(rows[member].inputs for rows in rows_by_source)
             if parts not in joined:
                 joined[parts] = _concatenate(parts)
             pooled.append(
-                Rows(joined[parts], np.concatenate([rows[member].y for rows in holdings]))
+                Rows(joined[parts], np.concatenate([rows[member].y for rows in rows_by_source]))
             )
-        return [View(0, lane.members, pooled)]
+        return [SourceBatcher(0, seed_group.members, pooled)]
 
-    def _batches(self, lane: Lane, views: list[View], epoch: int) -> Iterator[Batch]:
+    def _batches(
+        self, seed_group: SeedGroup, batchers: list[SourceBatcher], epoch: int
+    ) -> Iterator[Batch]:
         self._epoch = epoch
-        rng = stream(lane.conditions.seed, "mixed batches", epoch=epoch)
-        alive = np.array([not c.error for c in self._contenders[lane.members]], np.float32)
+        rng = stream(seed_group.conditions.seed, "mixed batches", epoch=epoch)
+        alive = np.array([not c.error for c in self._run_states[seed_group.members]], np.float32)
         size = self._stack.training.batch_size
-        return views[0].batches(self._network.device, size, rng, shuffle=True, multipliers=alive)
+        return batchers[0].batches(self._network.device, size, rng, shuffle=True, multipliers=alive)
 
     def _reweigh(self, step: Step, losses: Array) -> None:
         for batch in step.batches:
             owners, rows = self._origins[batch.members.start][0][batch.rows], len(batch.rows)
             for member in range(batch.members.start, batch.members.stop):
-                contender, scale = self._contenders[member], step.scale[member, :rows]
+                run_state, scale = self._run_states[member], step.scale[member, :rows]
                 if scale[0]:
                     strategy = cast(Mixed[Any], self._strategies[member])
-                    usable = contender.usable[self._epoch][owners]
+                    usable = run_state.usable[self._epoch][owners]
                     scale *= usable
                     if usable.any():
                         own = losses[member, :rows][usable]
-                        scale[usable] *= strategy.weigh_rows(contender.state, owners[usable], own)
+                        scale[usable] *= strategy.weigh_rows(run_state.state, owners[usable], own)
                     for source in np.unique(owners) if self._stack.training.trace else ():
                         loss = losses[member, :rows][owners == source].mean()
                         factor = scale[owners == source].mean() * rows
-                        contender.history.steps.append((source, loss, factor))
+                        run_state.history.steps.append((source, loss, factor))
 
 
-def turns(batches: Array, rng: np.random.Generator | None) -> list[int]:
+def batch_order(batches: Array, rng: np.random.Generator | None) -> list[int]:
     """Whose batch comes at each step: at random, or else source after source."""
     sources = np.repeat(np.arange(len(batches)), batches)
     if rng is None:

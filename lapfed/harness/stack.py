@@ -8,17 +8,18 @@ from typing import NamedTuple
 
 import cloudpickle
 
-from ..arrays import Tree, digest
-from ..data.conditions import Conditions
-from ..experiment.runs import Run
-from ..experiment.sections import Resources, Training
-from ..training.architecture import Architecture
+from lapfed.data.conditions import Conditions
+from lapfed.experiment.expand import Run
+from lapfed.training.architecture import Architecture
+from lapfed.training.settings import Resources, Training
+from lapfed.utils.arrays import digest
+from lapfed.utils.trees import Tree
 
 Member = dict[str, Run]
 """One model in training, and by key the runs that it stands for. The first is the one trained."""
 
 
-class Lane(NamedTuple):
+class SeedGroup(NamedTuple):
     """Consecutive members that have the same seed and partition."""
 
     members: slice
@@ -54,13 +55,13 @@ class Stack:
         return list(dict.fromkeys(run.conditions for run in runs))
 
     @cached_property
-    def lanes(self) -> list[Lane]:
-        lanes, start = [], 0
+    def seed_groups(self) -> list[SeedGroup]:
+        seed_groups, start = [], 0
         for _, alike in groupby(self.runs, lambda run: run.conditions.split_key):
             stop = start + len(list(alike))
-            lanes.append(Lane(slice(start, stop), self.runs[start].conditions))
+            seed_groups.append(SeedGroup(slice(start, stop), self.runs[start].conditions))
             start = stop
-        return lanes
+        return seed_groups
 
     @property
     def width(self) -> int:
@@ -94,13 +95,13 @@ class Stack:
         )
         return replace(self, members=members)
 
-    def pieces(self) -> list["Stack"]:
+    def split(self) -> list["Stack"]:
         """A stack for each member, or for each run of a lone member; none for a lone run."""
         runs = [{key: run} for key, run in self.members[0].items()]
         members = self.members if self.width > 1 else runs if len(runs) > 1 else ()
         return [replace(self, members=(member,), checkpoint=None) for member in members]
 
     @cached_property
-    def packed(self) -> bytes:
+    def pickled(self) -> bytes:
         """For `pickle.loads` in another process of this simulation, plug-in code included."""
         return bytes(cloudpickle.dumps(replace(self, checkpoint=None)))

@@ -4,24 +4,25 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..results.results import RUN
-from .study import Study
+from lapfed.results.results import RUN
+from lapfed.results.summary import Summary
+
 from .tables import NOTHING, Cell, Row, Table, count
 
 
-def cost_table(study: Study) -> Table:
+def cost_table(summary: Summary) -> Table:
     groups = []
-    for strategy in study.strategies:
-        records = [run.record for run in study.of(strategy) if run.finished]
+    for strategy in summary.strategies:
+        records = [run.record for run in summary.of(strategy) if run.finished]
         seconds = [record["seconds"][-1] for record in records]
         texts = [
-            study.families[strategy] + (", oracle" if strategy in study.oracles else ""),
+            summary.families[strategy] + (", oracle" if strategy in summary.oracles else ""),
             _listed(record["disclosed"] for record in records),
             _listed(f"{record.get('engine', '')} {record['device']}" for record in records),
-            f"{len(records)} of {len(study.of(strategy))}",
+            f"{len(records)} of {len(summary.of(strategy))}",
             f"{np.median(seconds):.2f}" if seconds else NOTHING,
         ]
-        groups.append([Row(study.marked(strategy), [Cell(text) for text in texts])])
+        groups.append([Row(summary.marked(strategy), [Cell(text) for text in texts])])
     return Table(
         "Time is the median over runs. Runs that train together share their time equally.",
         ["Strategy", "Family", "What left the sources", "Ran on", "Finished", "Seconds a run"],
@@ -29,19 +30,19 @@ def cost_table(study: Study) -> Table:
     )
 
 
-def fingerprints(study: Study) -> dict[tuple[str, int], dict[str, list[str]]]:
+def fingerprints(summary: Summary) -> dict[tuple[str, int], dict[str, list[str]]]:
     """For each scenario and seed, the strategies that have each fingerprint."""
     found: dict[tuple[str, int], dict[str, list[str]]] = {}
-    for run in study.finished:
+    for run in summary.finished:
         here = found.setdefault((run.scenario, run.seed), {})
         here.setdefault(run.record["fingerprint"], []).append(run.strategy)
     return found
 
 
-def fingerprint_table(study: Study) -> Table:
+def fingerprint_table(summary: Summary) -> Table:
     groups = [
         [Row(scenario, [Cell(str(seed)), Cell(fingerprint), Cell(", ".join(strategies))])]
-        for (scenario, seed), found in fingerprints(study).items()
+        for (scenario, seed), found in fingerprints(summary).items()
         for fingerprint, strategies in found.items()
     ]
     return Table(
@@ -52,10 +53,10 @@ def fingerprint_table(study: Study) -> Table:
     )
 
 
-def conditions_verdict(study: Study) -> str:
+def conditions_verdict(summary: Summary) -> str:
     """Whether the fingerprints bear out that strategies met identical conditions."""
-    excused = {strategy for strategy, sections in study.departures.items() if sections}
-    found = fingerprints(study).values()
+    excused = {strategy for strategy, sections in summary.departures.items() if sections}
+    found = fingerprints(summary).values()
     if all(len(here) == 1 for here in found):
         return "Within each scenario and seed, all finished runs have the same fingerprint."
     if broken := sum(sum(not excused >= {*s} for s in here.values()) > 1 for here in found):
@@ -64,9 +65,9 @@ def conditions_verdict(study: Study) -> str:
     return "Within each scenario and seed, only strategies marked † differ in their fingerprint."
 
 
-def failure_table(study: Study) -> Table | None:
+def failure_table(summary: Summary) -> Table | None:
     seeds: dict[tuple[str, str, str], list[str]] = {}
-    for run in study.runs:
+    for run in summary.runs:
         if not run.finished:
             cause = run.scenario, run.strategy, run.record["error"]
             seeds.setdefault(cause, []).append(str(run.seed))
@@ -78,9 +79,9 @@ def failure_table(study: Study) -> Table | None:
     return Table("The same command trains these again.", header, groups) if groups else None
 
 
-def lapse_table(study: Study) -> Table | None:
+def lapse_table(summary: Summary) -> Table | None:
     groups = []
-    for keys, lapses in study.results.lapses.groupby([*RUN, "source", "sent"], sort=False):
+    for keys, lapses in summary.results.lapses.groupby([*RUN, "source", "sent"], sort=False):
         scenario, *texts = map(str, keys)
         groups.append([Row(scenario, [*map(Cell, texts), Cell(_spans(lapses["round"]))])])
     header = ["Scenario", "Strategy", "Seed", "Source", "Sent", "Rounds"]

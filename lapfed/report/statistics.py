@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..arrays import Array, Tree
-from ..results.results import Results
-from .study import Study
+from lapfed.results.results import Results
+from lapfed.results.summary import Summary
+from lapfed.utils.arrays import Array
+from lapfed.utils.trees import Tree
 
 ALPHA = 0.05
 ROUNDING = 1e-12
@@ -64,7 +65,7 @@ def comparison(results: Results, baseline: str | None = None) -> pd.DataFrame:
 
     Scores run from 0 to 1. `baseline` defaults to `report.baseline`, else the first strategy.
     """
-    return compare(Study(results, baseline))
+    return compare(Summary(results, baseline))
 
 
 def worst_cases(results: Results) -> pd.DataFrame:
@@ -72,8 +73,8 @@ def worst_cases(results: Results) -> pd.DataFrame:
     return find_worst(comparison(results))
 
 
-def compare(study: Study) -> pd.DataFrame:
-    table = pd.DataFrame([_compare_cell(study, *cell) for cell in study.cells])
+def compare(summary: Summary) -> pd.DataFrame:
+    table = pd.DataFrame([_compare_cell(summary, *cell) for cell in summary.cells])
     corrected = holm(table["p"].to_numpy())
     table = table.assign(p_holm=corrected, significant=corrected < ALPHA)
     return table.set_index(["scenario", "strategy"])
@@ -95,27 +96,33 @@ def find_worst(compared: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("strategy")
 
 
-def oracle_for(study: Study, strategy: str) -> str | None:
+def oracle_for(summary: Summary, strategy: str) -> str | None:
     """The oracle of the strategy's own family, else any. An oracle is held to none."""
-    if strategy in study.oracles:
+    if strategy in summary.oracles:
         return None
-    kin = [oracle for oracle in study.oracles if study.families[oracle] == study.families[strategy]]
-    return next(iter(kin + study.oracles), None)
+    kin = [
+        oracle
+        for oracle in summary.oracles
+        if summary.families[oracle] == summary.families[strategy]
+    ]
+    return next(iter(kin + summary.oracles), None)
 
 
-def _compare_cell(study: Study, scenario: str, strategy: str) -> Tree:
-    scores = study.scores(scenario, strategy)
+def _compare_cell(summary: Summary, scenario: str, strategy: str) -> Tree:
+    scores = summary.scores(scenario, strategy)
 
     def lead_over(other: str | None) -> Array:
         if other is None or other == strategy:
             return np.empty(0)
-        return np.asarray(scores - study.scores(scenario, other))
+        return np.asarray(scores - summary.scores(scenario, other))
 
-    oracle, lead = oracle_for(study, strategy), lead_over(study.baseline)
+    oracle, lead = oracle_for(summary, strategy), lead_over(summary.baseline)
     score, difference, p = estimate(scores), estimate(lead), paired_p(lead)
-    if scenario in study.disputed and len(lead):
+    if scenario in summary.disputed and len(lead):
         # A difference counts only if it holds whether or not the disputed test labels are right.
-        ours, theirs = (study.undisputed_scores(scenario, s) for s in (strategy, study.baseline))
+        ours, theirs = (
+            summary.undisputed_scores(scenario, s) for s in (strategy, summary.baseline)
+        )
         agrees = estimate(ours - theirs).mean * difference.mean > 0
         p = float(np.maximum(p, paired_p(ours - theirs) if agrees else 1))
     return {

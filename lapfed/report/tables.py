@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from ..console import METRIC_TITLES
-from ..results.results import FLAGGED_BELOW
-from .alarms import detect
+from lapfed.results.results import FLAGGED_BELOW
+from lapfed.results.summary import METRIC_TITLES, Summary
+
+from .detection_scores import detect
 from .statistics import ALPHA, ROUNDING, find_worst
-from .study import Study
 
 NOTHING = "–"
 
@@ -52,34 +52,34 @@ def count(amount: int, noun: str, plural: str = "") -> str:
     return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"
 
 
-def score_table(study: Study, compared: pd.DataFrame) -> Table:
+def score_table(summary: Summary, compared: pd.DataFrame) -> Table:
     cells: dict[Any, Any] = {cell.Index: cell for cell in compared.itertuples()}
     groups = []
-    for scenario in study.scenarios:
-        row = [cells[scenario, strategy] for strategy in study.strategies]
-        rivals = [c for c in row if c.runs and c.Index[1] not in study.oracles]
+    for scenario in summary.scenarios:
+        row = [cells[scenario, strategy] for strategy in summary.strategies]
+        rivals = [c for c in row if c.runs and c.Index[1] not in summary.oracles]
         best = max(c.mean for c in rivals) if len(rivals) > 1 else float("inf")
         means = [_mean(c, is_best=c in rivals and c.mean > best - ROUNDING) for c in row]
         details = [
-            Row(f"vs {study.baseline}", [_difference(c) for c in row]),
+            Row(f"vs {summary.baseline}", [_difference(c) for c in row]),
             Row("gap to oracle", [Cell(_or_blank(c.oracle_gap)) for c in row]),
         ]
-        groups.append([Row(_scenario_label(study, scenario), means), *_filled(details)])
+        groups.append([Row(_scenario_label(summary, scenario), means), *_filled(details)])
     worst: list[Any] = list(find_worst(compared).itertuples())
     footer = [
         Row("Worst case", [_worst(w.mean, w.scenario, w.scenarios_missing) for w in worst]),
         Row("Widest gap", [_worst(w.oracle_gap, w.gap_scenario) for w in worst]),
     ]
     return Table(
-        _score_caption(study, compared),
-        ["Scenario", *map(study.marked, study.strategies)],
+        _score_caption(summary, compared),
+        ["Scenario", *map(summary.marked, summary.strategies)],
         groups,
-        tuple(_filled(footer)) if len(study.scenarios) > 1 else (),
+        tuple(_filled(footer)) if len(summary.scenarios) > 1 else (),
     )
 
 
-def published_table(study: Study, compared: pd.DataFrame) -> Table | None:
-    if (published := study.results.published) is None:
+def published_table(summary: Summary, compared: pd.DataFrame) -> Table | None:
+    if (published := summary.results.published) is None:
         return None
     listed: list[Any] = list(published.itertuples())
     theirs = {(str(cell.scenario), str(cell.strategy)): cell for cell in listed}
@@ -99,15 +99,15 @@ def published_table(study: Study, compared: pd.DataFrame) -> Table | None:
         for scenario in dict.fromkeys(scenario for scenario, _ in theirs)
     ]
     return Table(
-        f"{study.metric_title} (%): this experiment's mean, the published mean ± standard "
+        f"{summary.metric_title} (%): this experiment's mean, the published mean ± standard "
         "deviation, and the first minus the second.",
-        ["Scenario", *(study.marked(s) if s in study.strategies else s for s in strategies)],
+        ["Scenario", *(summary.marked(s) if s in summary.strategies else s for s in strategies)],
         groups,
     )
 
 
-def detection_table(study: Study) -> Table | None:
-    if not study.judges or (measured := detect(study)).isna().all(axis=None):
+def detection_table(summary: Summary) -> Table | None:
+    if not summary.detectors or (measured := detect(summary)).isna().all(axis=None):
         return None
     found = measured.to_dict("index")
     measures = {
@@ -123,7 +123,7 @@ def detection_table(study: Study) -> Table | None:
     def row(scenario: str, strategy: str) -> Row:
         cell = found[scenario, strategy]
         figures = [Cell(number(cell[m], *measures[m][1:])) for m in shown]
-        return Row(scenario, [Cell(study.marked(strategy)), *figures])
+        return Row(scenario, [Cell(summary.marked(strategy)), *figures])
 
     return Table(
         f"Means over seeds. A source is flagged while its trust is under {FLAGGED_BELOW}. "
@@ -132,23 +132,27 @@ def detection_table(study: Study) -> Table | None:
         "its first flag, and recovery from its end to the last. Oracles, and strategies that "
         "treated all sources alike, are left out.",
         ["Scenario", "Strategy", *(measures[m][0] for m in shown)],
-        [[row(scenario, judge)] for scenario in study.scenarios for judge in study.judges],
+        [
+            [row(scenario, detector)]
+            for scenario in summary.scenarios
+            for detector in summary.detectors
+        ],
     )
 
 
-def _score_caption(study: Study, compared: pd.DataFrame) -> str:
-    seeds, baseline = len(study.seeds), study.baseline
+def _score_caption(summary: Summary, compared: pd.DataFrame) -> str:
+    seeds, baseline = len(summary.seeds), summary.baseline
     spread = f"mean ± 95% interval over {seeds} seeds"
     one_seed = "one seed, so no interval and no test"
-    parts = [f"{study.metric_title} (%) at the last epoch: {spread if seeds > 1 else one_seed}."]
-    if len(study.strategies) - len(study.oracles) > 1:
+    parts = [f"{summary.metric_title} (%) at the last epoch: {spread if seeds > 1 else one_seed}."]
+    if len(summary.strategies) - len(summary.oracles) > 1:
         parts.append("The highest mean of each row, oracles aside, is bold.")
     if tests := int(compared["p"].count()):
         parts.append(
             f"Differences from {baseline} are paired by seed; * marks p < {ALPHA} in a two-sided "
             f"t-test, Holm-corrected over {count(tests, 'comparison')}."
         )
-    if study.disputed:
+    if summary.disputed:
         parts.append(
             "Some test labels come from sources that a strategy flags, so a difference is marked "
             "only if it holds without those too."
@@ -160,15 +164,15 @@ def _score_caption(study: Study, compared: pd.DataFrame) -> str:
         parts.append("Failed and unfinished runs are left out of the means.")
     parts += [
         f"† {strategy} has its own {' and '.join(sections)} settings."
-        for strategy, sections in study.departures.items()
+        for strategy, sections in summary.departures.items()
         if sections
     ]
     return " ".join(parts)
 
 
-def _scenario_label(study: Study, scenario: str) -> str:
-    if len(set(study.metrics.values())) > 1 and scenario in study.metrics:
-        return f"{scenario} ({METRIC_TITLES[study.metrics[scenario]]})"
+def _scenario_label(summary: Summary, scenario: str) -> str:
+    if len(set(summary.metrics.values())) > 1 and scenario in summary.metrics:
+        return f"{scenario} ({METRIC_TITLES[summary.metrics[scenario]]})"
     return scenario
 
 

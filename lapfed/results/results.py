@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ..arrays import Tree
-from . import files, folders
+from lapfed.utils import output_folder, storage
+from lapfed.utils.trees import Tree
+
+from . import layout
 
 RUN = ["scenario", "strategy", "seed"]
 RATES = ["level", "changed_rate", "label_error_rate"]
@@ -21,13 +23,13 @@ class Results:
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).expanduser().resolve()
-        self.manifest = files.read_manifest(self.folder)
+        self.manifest = layout.read_manifest(self.folder)
         self._listed = {tuple(run[name] for name in RUN): run for run in self.manifest["runs"]}
 
     def record(self, scenario: str, strategy: str, seed: int) -> Tree:
         """All that is stored of one run: per-round arrays, the final model and more."""
         key = self._listed[scenario, strategy, seed]["key"]
-        return files.read_tree(files.record_path(self.folder, key)) or _UNFINISHED
+        return storage.read_tree(layout.record_path(self.folder, key)) or _UNFINISHED
 
     @cached_property
     def runs(self) -> pd.DataFrame:
@@ -100,7 +102,7 @@ class Results:
     @cached_property
     def examples(self) -> list[Tree]:
         """A few images of each scenario, before and after each corruption."""
-        return list((files.read_tree(self.folder / files.EXAMPLES) or {}).get("examples", []))
+        return list((storage.read_tree(self.folder / layout.EXAMPLES) or {}).get("examples", []))
 
     @cached_property
     def published(self) -> pd.DataFrame | None:
@@ -123,8 +125,8 @@ class Results:
 
     def write_tables(self) -> None:
         tables = {"results": self.runs, "sources": self.sources, "rounds": self.rounds}
-        contents = {f"{name}.csv": files.as_csv(table) for name, table in tables.items()}
-        folders.replace_outputs(self.folder, contents)
+        contents = {f"{name}.csv": storage.as_csv(table) for name, table in tables.items()}
+        output_folder.replace_outputs(self.folder, contents)
 
     def _records(self) -> Iterator[tuple[Tree, Tree]]:
         for run, listed in self._listed.items():

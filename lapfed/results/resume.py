@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from .. import reads
-from ..arrays import Tree
-from ..data.dataset import Dataset
-from ..experiment.runs import Run
-from ..harness.stack import Stack
-from ..training.architecture import Architecture
-from . import files
+from lapfed.experiment.expand import Run
+from lapfed.harness.stack import Stack
+from lapfed.interfaces.dataset import Dataset
+from lapfed.plugins import file_reads
+from lapfed.training.architecture import Architecture
+from lapfed.utils import storage
+from lapfed.utils.trees import Tree
 
 FOLDER = ".unfinished"
 
@@ -25,7 +25,7 @@ def stacks_to_train(
 ) -> list[Stack]:
     """The saved stacks that still apply, each with its checkpoint, then new ones for the rest."""
     stacks = []
-    for saved in (files.read_tree(_plan_path(folder)) or {}).get("stacks", []):
+    for saved in (storage.read_tree(_plan_path(folder)) or {}).get("stacks", []):
         keys = {key for member in saved["members"] for key in member}
         if keys <= runs.keys() and keys & pending:
             members = tuple({key: runs[key] for key in member} for member in saved["members"])
@@ -34,8 +34,8 @@ def stacks_to_train(
             architecture = Architecture.of(run.model, run.training, dataset.shape, dataset.classes)
             sizing = saved["threads"], saved["clients_at_once"]
             stack = Stack(members, architecture, dataset.digest, *sizing)
-            checkpoint = files.read_tree(_checkpoint_path(folder, stack.key))
-            is_current = checkpoint is not None and not reads.changed(checkpoint["reads"])
+            checkpoint = storage.read_tree(_checkpoint_path(folder, stack.key))
+            is_current = checkpoint is not None and not file_reads.changed(checkpoint["reads"])
             stacks.append(replace(stack, checkpoint=checkpoint) if is_current else stack)
             pending = pending - keys
     return stacks + plan({key: run for key, run in runs.items() if key in pending})
@@ -50,11 +50,11 @@ def save_plan(folder: Path, stacks: list[Stack]) -> None:
         }
         for s in stacks
     ]
-    files.write_tree(_plan_path(folder), {"stacks": saved})
+    storage.write_tree(_plan_path(folder), {"stacks": saved})
 
 
 def save_checkpoint(folder: Path, checkpoint: Tree) -> None:
-    files.write_tree(_checkpoint_path(folder, checkpoint["stack"]), checkpoint)
+    storage.write_tree(_checkpoint_path(folder, checkpoint["stack"]), checkpoint)
 
 
 def clear(folder: Path) -> None:

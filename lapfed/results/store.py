@@ -7,26 +7,28 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import reads
-from ..arrays import Tree
-from ..data.dataset import Dataset
-from ..data.sources import Sources
-from ..experiment.experiment import Experiment
-from ..experiment.runs import Run
-from ..harness.deadline import answering
-from ..harness.messages import ClientError, Event, Finished
-from . import files, folders, resume
+from lapfed.data.corrupt import Sources
+from lapfed.experiment.expand import Run
+from lapfed.experiment.schema import Experiment
+from lapfed.harness.messages import ClientError, Event, Finished
+from lapfed.harness.timeout import source_call
+from lapfed.interfaces.dataset import Dataset
+from lapfed.plugins import file_reads
+from lapfed.utils import output_folder, storage
+from lapfed.utils.trees import Tree
+
+from . import layout, resume
 
 EXAMPLES_SHOWN = 6
 
 
 def is_reusable(folder: Path, key: str) -> bool:
     record = _finished(folder, key)
-    return record is not None and not reads.changed(record["reads"])
+    return record is not None and not file_reads.changed(record["reads"])
 
 
 def _finished(folder: Path, key: str) -> Tree | None:
-    record = files.read_tree(files.record_path(folder, key))
+    record = storage.read_tree(layout.record_path(folder, key))
     return record if record is not None and record["status"] == "ok" else None
 
 
@@ -36,12 +38,12 @@ def keep(folder: Path, event: Event, engine: str, modules: dict[str, set[str]]) 
     `modules` names, by key, the user's modules that each run uses.
     """
     if isinstance(event, Finished):
-        own = reads.made_by(modules[event.key], event.record.get("reads", {}))
+        own = file_reads.made_by(modules[event.key], event.record.get("reads", {}))
         record = event.record | {"engine": engine, "reads": own}
-        files.write_tree(files.record_path(folder, event.key), record)
+        storage.write_tree(layout.record_path(folder, event.key), record)
         return 0
     if event.checkpoint is not None:
-        own = reads.made_by(set().union(*modules.values()), event.checkpoint["reads"])
+        own = file_reads.made_by(set().union(*modules.values()), event.checkpoint["reads"])
         resume.save_checkpoint(folder, event.checkpoint | {"reads": own})
     return event.runs
 
@@ -57,7 +59,7 @@ def begin(
     listed = [_listing(key, run) for key, run in runs]
     _set_aside_other_results(folder, kept=dict(runs).keys() - pending)
     for key in pending:  # a stale record must not pass for the new one if this is interrupted
-        files.record_path(folder, key).unlink(missing_ok=True)
+        layout.record_path(folder, key).unlink(missing_ok=True)
     packages = ("lapfed", "torch", "numpy", "flwr", "ray")
     manifest = {
         "settings": _settings(experiment),
@@ -66,9 +68,9 @@ def begin(
         "published": experiment.report.read_published(),
         "runs": listed,
     }
-    files.write_manifest(folder, manifest)
+    layout.write_manifest(folder, manifest)
     examples = _examples(runs, datasets, experiment.resources.timeout)
-    files.write_tree(folder / files.EXAMPLES, {"examples": examples})
+    storage.write_tree(folder / layout.EXAMPLES, {"examples": examples})
 
 
 def _settings(experiment: Experiment) -> Tree:
@@ -93,16 +95,16 @@ def _listing(key: str, run: Run) -> Tree:
 
 def _set_aside_other_results(folder: Path, kept: set[str]) -> None:
     """If the folder's tables hold a finished run that the new ones will not, keep them."""
-    if not (folder / files.MANIFEST).exists():
+    if not (folder / layout.MANIFEST).exists():
         return
-    dropped = {run["key"] for run in files.read_manifest(folder)["runs"]} - kept
+    dropped = {run["key"] for run in layout.read_manifest(folder)["runs"]} - kept
     if any(_finished(folder, key) for key in dropped):
-        archive = folders.new_archive(folder)
-        for run in files.read_manifest(folder)["runs"]:
-            record, copy = (files.record_path(place, run["key"]) for place in (folder, archive))
+        archive = output_folder.new_archive(folder)
+        for run in layout.read_manifest(folder)["runs"]:
+            record, copy = (layout.record_path(place, run["key"]) for place in (folder, archive))
             if record.exists():
-                files.write_whole(copy, record.read_bytes())
-        for name in reversed(files.OF_ONE_EXPERIMENT):
+                storage.write_whole(copy, record.read_bytes())
+        for name in reversed(layout.OF_ONE_EXPERIMENT):
             if (folder / name).exists():
                 (folder / name).rename(archive / name)
 
@@ -118,13 +120,15 @@ def _examples(
         if len(dataset.shape) != 3:
             continue
         sources = Sources(dataset)
-        for corruption, victims in zip(conditions.corruptions, conditions.victims, strict=True):
-            if not victims:
+        for corruption, corrupted_sources in zip(
+            conditions.corruptions, conditions.corrupted_sources, strict=True
+        ):
+            if not corrupted_sources:
                 continue
-            clean = sources.split(conditions).sources[min(victims)]
+            clean = sources.split(conditions).sources[min(corrupted_sources)]
             try:
-                with answering([min(victims)], corruption.start, timeout):
-                    corrupt = sources.rows(conditions, min(victims), corruption.start)
+                with source_call([min(corrupted_sources)], corruption.start, timeout):
+                    corrupt = sources.rows(conditions, min(corrupted_sources), corruption.start)
             except ClientError:  # its runs will fail too, and say why
                 continue
             shown = np.linspace(0, len(clean) - 1, min(EXAMPLES_SHOWN, len(clean))).astype(int)

@@ -9,17 +9,19 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..arrays import Array
-from ..errors import InputError
-from ..experiment.sections import Training
-from ..limits import check_memory
-from ..models import Model
-from ..plugins import describe, is_built_in
-from ..randomness import stream
-from .batches import Device
-from .dense import DenseNetwork, DenseShape
+from lapfed.errors import InputError
+from lapfed.interfaces.model import Model
+from lapfed.plugins.base import is_built_in
+from lapfed.plugins.user_code import describe
+from lapfed.utils.arrays import Array
+from lapfed.utils.limits import check_memory
+from lapfed.utils.rng import stream
+
+from .dense_network import DenseNetwork, DenseShape
+from .device import Device
 from .network import ModuleNetwork, Network, as_vector
 from .optimizers import check_optimizer, is_fused
+from .settings import Training
 
 
 class Masks(NamedTuple):

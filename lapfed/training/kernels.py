@@ -10,8 +10,8 @@ from functools import cache
 import torch
 from torch import Tensor, nn
 
-from ..arrays import Array
-from ..data.threads import using_threads
+from lapfed.utils.arrays import Array
+from lapfed.utils.threads import using_threads
 
 # Called directly, because torch.optim spends longer in Python than a small step takes.
 fused_adam = torch._fused_adam_

@@ -8,17 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import Array, read_only
-from ..losses import LabelNoise, Loss
-from ..strategy import Minibatch
-from .batches import Batch, Step, View, in_step
-from .measures import corrected_loss_and_gradient, loss_and_gradient
+from lapfed.interfaces.loss import LabelNoise, Loss
+from lapfed.interfaces.strategy import Minibatch
+from lapfed.utils.arrays import Array, read_only
+
+from .batches import Batch, SourceBatcher, Step, zip_batches
+from .gradients import corrected_loss_and_gradient, loss_and_gradient
 from .network import Network
 from .optimizers import Optimizer
 
 
 @dataclass
-class Aims:
+class LossSpec:
     """What the members of a stack minimise."""
 
     loss: Loss
@@ -28,43 +29,43 @@ class Aims:
     """By member and source."""
     proximal: dict[int, float] = field(default_factory=dict)
     """By member: μ, for a pull of (μ/2)·‖w − w₀‖² towards where training started."""
-    origins: dict[int, tuple[Array, Array]] = field(default_factory=dict)
+    source_ids: dict[int, tuple[Array, Array]] = field(default_factory=dict)
     """By member, if batches mix sources: each row's source, and its position there."""
     reweigh: Callable[[Step, Array], None] | None = None
     """Sees each step's losses and may change its scale. Only this makes the host wait for a GPU."""
 
 
 def train(
-    network: Network, optimizer: Optimizer, lanes: Iterable[Iterable[Batch]], aims: Aims
+    network: Network, optimizer: Optimizer, seed_groups: Iterable[Iterable[Batch]], spec: LossSpec
 ) -> None:
     # Inference mode spares each of a dense step's many small operations its bookkeeping.
-    with torch.inference_mode(not (network.uses_autograd or aims.objectives)):
-        _take_steps(network, optimizer, lanes, aims)
+    with torch.inference_mode(not (network.uses_autograd or spec.objectives)):
+        _take_steps(network, optimizer, seed_groups, spec)
 
 
 def _take_steps(
-    network: Network, optimizer: Optimizer, lanes: Iterable[Iterable[Batch]], aims: Aims
+    network: Network, optimizer: Optimizer, seed_groups: Iterable[Iterable[Batch]], spec: LossSpec
 ) -> None:
     put = network.device.put
-    starts = {m: [p.detach().clone() for p in network.parameters[m]] for m in aims.proximal}
-    logs = {key: noise.in_logs(put(np.zeros(0, np.float32))) for key, noise in aims.noise.items()}
-    for step in in_step(lanes, network.width):
+    starts = {m: [p.detach().clone() for p in network.parameters[m]] for m in spec.proximal}
+    logs = {key: noise.in_logs(put(np.zeros(0, np.float32))) for key, noise in spec.noise.items()}
+    for step in zip_batches(seed_groups, network.width):
         outputs, labels = network.forward(step, training=True), put(step.labels)
-        losses, gradient = loss_and_gradient(aims.loss, outputs, labels)
+        losses, gradient = loss_and_gradient(spec.loss, outputs, labels)
         for batch in step.batches if logs else ():
             for member in range(batch.members.start, batch.members.stop):
-                for source, rows in _by_source(aims, batch, member):
+                for source, rows in _by_source(spec, batch, member):
                     if (member, source) in logs:
                         own = slice(member, member + 1)
                         given = outputs[own, :, rows], labels[own, rows], *logs[member, source]
-                        corrected = corrected_loss_and_gradient(aims.loss, *given)
+                        corrected = corrected_loss_and_gradient(spec.loss, *given)
                         losses[own, rows], gradient[own, :, rows] = corrected
-        if aims.objectives:
-            _apply_objectives(aims, step, outputs, labels, losses, gradient)
-        if aims.reweigh is not None:
-            aims.reweigh(step, losses.cpu().numpy())
+        if spec.objectives:
+            _apply_objectives(spec, step, outputs, labels, losses, gradient)
+        if spec.reweigh is not None:
+            spec.reweigh(step, losses.cpu().numpy())
         gradients = network.backward(gradient.mul_(put(step.scale[:, None])))
-        for member, mu in aims.proximal.items():
+        for member, mu in spec.proximal.items():
             tensors = zip(
                 gradients[member], network.parameters[member], starts[member], strict=True
             )
@@ -74,29 +75,29 @@ def _take_steps(
         optimizer.step(gradients, step.active)
 
 
-def _by_source(aims: Aims, batch: Batch, member: int) -> list[tuple[int, slice | list[int]]]:
+def _by_source(spec: LossSpec, batch: Batch, member: int) -> list[tuple[int, slice | list[int]]]:
     """The sources in a batch, each with the places of its rows."""
-    if member not in aims.origins:
+    if member not in spec.source_ids:
         return [(batch.source, slice(None))]
-    sources = aims.origins[member][0][batch.rows]
+    sources = spec.source_ids[member][0][batch.rows]
     return [(s, np.flatnonzero(sources == s).tolist()) for s in np.unique(sources).tolist()]
 
 
 def _apply_objectives(
-    aims: Aims, step: Step, outputs: Tensor, labels: Tensor, losses: Tensor, gradient: Tensor
+    spec: LossSpec, step: Step, outputs: Tensor, labels: Tensor, losses: Tensor, gradient: Tensor
 ) -> None:
     """Overwrite some members' losses and gradients, by autograd from their outputs onwards."""
     for batch in step.batches:
         rows = len(batch.rows)
         for member in range(batch.members.start, batch.members.stop):
-            if member not in aims.objectives or not step.scale[member, 0]:
+            if member not in spec.objectives or not step.scale[member, 0]:
                 continue
             origin: list[Any] = [batch.source, read_only(batch.rows.copy())]
-            if member in aims.origins:
-                origin = [read_only(part[batch.rows]) for part in aims.origins[member]]
+            if member in spec.source_ids:
+                origin = [read_only(part[batch.rows]) for part in spec.source_ids[member]]
             own, y = outputs[member, :, :rows].T.clone().requires_grad_(), labels[member, :rows]
             minibatch = Minibatch(origin[0], origin[1], own, y.clone())
-            if (values := aims.objectives[member](minibatch)) is None:
+            if (values := spec.objectives[member](minibatch)) is None:
                 if not minibatch.labels.equal(y):
                     raise ValueError("`objective` changed batch.labels, so it must return the loss")
                 continue
@@ -123,32 +124,36 @@ def _leaves(values: Tensor) -> list[Tensor]:
 
 
 def average(
-    measure: Callable[[Tensor, Tensor], Tensor], network: Network, views: Iterable[View]
+    measure: Callable[[Tensor, Tensor], Tensor], network: Network, batchers: Iterable[SourceBatcher]
 ) -> Array:
     """Each member's mean of `measure` over its view's rows; NaN if it has none."""
     put, counts = network.device.put, np.zeros(network.width)
     totals = put(np.zeros(network.width))
     with torch.inference_mode(not network.uses_autograd):
-        for step, outputs in _evaluate(network, views):
+        for step, outputs in _evaluate(network, batchers):
             real = step.scale > 0
             totals += (measure(outputs, put(step.labels)) * put(real)).sum(1)
             counts += real.sum(axis=1)
     return np.asarray(totals.cpu().numpy() / np.where(counts, counts, np.nan))
 
 
-def each_row(measure: Callable[[Tensor, Tensor], Tensor], network: Network, view: View) -> Array:
+def each_row(
+    measure: Callable[[Tensor, Tensor], Tensor], network: Network, batcher: SourceBatcher
+) -> Array:
     """(members, rows): `measure` of every row."""
-    steps = _evaluate(network, [view])
+    steps = _evaluate(network, [batcher])
     parts = [measure(outputs, network.device.put(step.labels)) for step, outputs in steps]
     return torch.cat(parts, dim=1).cpu().numpy()
 
 
-def predict(network: Network, view: View) -> Tensor:
+def predict(network: Network, batcher: SourceBatcher) -> Tensor:
     """(the view's members, rows, outputs)"""
-    return torch.cat([outputs[view.members] for _, outputs in _evaluate(network, [view])], 2).mT
+    return torch.cat(
+        [outputs[batcher.members] for _, outputs in _evaluate(network, [batcher])], 2
+    ).mT
 
 
-def _evaluate(network: Network, views: Iterable[View]) -> Iterator[tuple[Step, Tensor]]:
-    lanes = (view.batches(network.device, network.evaluation_rows) for view in views)
-    for step in in_step(lanes, network.width):
+def _evaluate(network: Network, batchers: Iterable[SourceBatcher]) -> Iterator[tuple[Step, Tensor]]:
+    seed_groups = (batcher.batches(network.device, network.evaluation_rows) for batcher in batchers)
+    for step in zip_batches(seed_groups, network.width):
         yield step, network.forward(step, training=False)

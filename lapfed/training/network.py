@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..arrays import Array
-from .batches import Device, Step
+from lapfed.utils.arrays import Array
+
+from .batches import Step
+from .device import Device
 from .kernels import BatchNorm
 
 Gradients = Sequence[Sequence[Tensor | None]]
@@ -86,7 +88,7 @@ class ModuleNetwork:
 
     def forward(self, step: Step, training: bool) -> Tensor:
         [batch] = step.batches
-        [(_, x)] = batch.feeds
+        [(_, x)] = batch.inputs
         self._set_mode(training, batch_statistics=training and len(x) > 1)
         if batch.rng is not None:
             self._generator.manual_seed(batch.rng.bit_generator.random_raw())

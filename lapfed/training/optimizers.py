@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import Tree
-from ..errors import InputError, unknown
-from ..experiment.sections import Training
+from lapfed.errors import InputError, unknown
+from lapfed.utils.trees import Tree
+
 from . import kernels
 from .network import Gradients, Network
+from .settings import Training
 
 _FUSED_OPTIONS = {
     "adam": {"betas", "eps", "weight_decay"},

@@ -1,0 +1,1 @@
+"""Estimate each source's share of wrong labels."""

@@ -1,0 +1,1 @@
+"""Find the sources whose inputs differ from the others'."""

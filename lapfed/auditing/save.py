@@ -1,0 +1,102 @@
+"""Write an audit's files and predictions, without losing anything that was there."""
+
+import json
+import re
+import warnings
+from contextlib import AbstractContextManager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from lapfed.errors import InputError
+from lapfed.utils import output_folder, storage
+from lapfed.utils.templating import render
+
+from .predictor import MODEL
+from .result import METHODS, Audit
+from .wording import figure, percent
+
+MANIFEST = "audit.json"
+FILES = MANIFEST, MODEL, "sources.csv", "suspects.csv", "report.html"
+SUSPECTS_SHOWN, COLUMNS_SHOWN, LABELS_SHOWN = 20, 500, 12
+
+
+def check_folder(folder: Path, data: Any) -> None:
+    if any(_is_same(data, folder / name) for name in FILES):
+        raise InputError(f"the audit would overwrite its input {data}; choose another folder")
+    output_folder.check_ours(folder, MANIFEST, FILES)
+
+
+def locked(folder: Path) -> AbstractContextManager[None]:
+    return output_folder.locked(folder, MANIFEST, FILES)
+
+
+def save(audit: Audit, folder: Path) -> None:
+    """Files of an earlier audit that differ are kept under earlier/."""
+    manifest = {
+        "lapfed_format": storage.FORMAT,
+        "lapfed": version("lapfed"),
+        "data": audit.title,
+        "headline": audit.headline,
+        "assumption": audit.assumption,
+        "notes": audit.notes,
+        "comparison": audit.comparison.reset_index().to_dict("records"),
+    }
+    contents = {
+        MANIFEST: json.dumps(manifest, indent=1, ensure_ascii=False).encode(),
+        MODEL: storage.as_bytes(audit.predictor.as_tree()),
+        "sources.csv": storage.as_csv(audit.sources).encode(),
+        "suspects.csv": storage.as_csv(audit.suspects).encode(),
+        "report.html": _page(audit).encode(),
+    }
+    earlier = {name: (folder / name).read_bytes() for name in FILES if (folder / name).exists()}
+    if any(content != contents[name] for name, content in earlier.items() if name != MODEL):
+        archive = output_folder.new_archive(folder)
+        for name, content in earlier.items():
+            storage.write_whole(archive / name, content)
+    for name, content in contents.items():
+        storage.write_whole(folder / name, content)
+
+
+def check_predictions(path: Path, data: Any) -> None:
+    if _is_same(data, path):
+        raise InputError(f"the predictions would overwrite their input {path}")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name a CSV file")
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as file:
+            if not re.fullmatch(rb"prediction(,confidence)?(,file)?\s*", file.readline(200)):
+                raise InputError(
+                    f"{path} holds something other than predictions; name another file"
+                )
+
+
+def save_predictions(path: Path, table: pd.DataFrame) -> None:
+    """A file that differs is kept under earlier/, as its cells may have been corrected by hand."""
+    content = storage.as_csv(table).encode()
+    if path.is_file() and (earlier := path.read_bytes()) not in (content, b""):
+        kept = output_folder.new_archive(path.parent) / path.name
+        storage.write_whole(kept, earlier)
+        warnings.warn(f"The earlier {path.name} is kept as {kept}.", stacklevel=3)
+    storage.write_whole(path, content)
+
+
+def _is_same(data: Any, path: Path) -> bool:
+    return isinstance(data, str | Path) and Path(data).expanduser().resolve() == path.resolve()
+
+
+def _page(audit: Audit) -> str:
+    mix = audit.label_mix.loc[audit.sources["source"]]
+    common = set(mix.mean().nlargest(LABELS_SHOWN).index)
+    return render(
+        "audit.html",
+        audit=audit,
+        columns=audit.columns.head(COLUMNS_SHOWN),
+        suspects=audit.suspects.head(SUSPECTS_SHOWN),
+        label_mix=mix[[label for label in mix if label in common]],
+        methods=METHODS,
+        percent=percent,
+        figure=figure,
+    )

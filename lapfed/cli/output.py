@@ -1,0 +1,118 @@
+"""What the commands show in the terminal."""
+
+from itertools import groupby
+from math import isnan
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from lapfed.errors import printable
+from lapfed.experiment.load import illustrations, shipped
+from lapfed.plugins import base, loading
+from lapfed.results.summary import METRIC_TITLES
+
+if TYPE_CHECKING:
+    from lapfed.auditing.result import Audit
+    from lapfed.contract import CheckResult
+    from lapfed.results.results import Results
+
+FAILURES_SHOWN = 10
+SOURCES_SHOWN = 40
+
+
+def print_summary(results: "Results", console: Console) -> None:
+    summary = results.summary()
+    table = Table("scenario", box=box.SIMPLE_HEAD, pad_edge=False)
+    for strategy in summary.index.unique("strategy"):
+        table.add_column(_inert(strategy), justify="right")
+    for scenario, cells in summary.groupby("scenario", sort=False):
+        texts = (_cell(*cell) for cell in cells[["mean", "sd", "failed"]].to_numpy())
+        table.add_row(_inert(str(scenario)), *texts)
+    seeds = results.runs["seed"].nunique()
+    spread = f"mean ± SD over {seeds} seeds" if seeds > 1 else "one seed"
+    console.print(f"\n{METRIC_TITLES[results.metric]} (%), {spread}", highlight=False)
+    # A long line is better than a table whose figures are cut to fit.
+    table.width = console.measure(table, options=console.options.update_width(10_000)).maximum
+    console.print(table, crop=False)
+    for scenario, strategy, seed, error in results.failures.head(FAILURES_SHOWN).to_numpy():
+        console.print(
+            _inert(f"failed: {strategy}, {scenario}, seed {seed}: {error}", "red"), soft_wrap=True
+        )
+    firsts = results.lapses.drop_duplicates(["scenario", "source"]).head(FAILURES_SHOWN)
+    for scenario, _, _, source, round, sent in firsts.to_numpy():
+        text = f"left out: {scenario}: source {source} sent {sent}, first in round {round}"
+        console.print(_inert(text, "yellow"), soft_wrap=True)
+    console.print(_inert(f"Report: {results.folder / 'report.html'}"), soft_wrap=True)
+
+
+def _cell(mean: float, sd: float, failed: float) -> Text:
+    if isnan(mean):
+        return Text("failed", "red")
+    figures = f"{100 * mean:.1f}" + ("" if isnan(sd) else f" ± {100 * sd:.1f}")
+    return Text.assemble(figures, (f" ({failed:.0f} failed)" if failed else "", "red"))
+
+
+def print_audit(audit: "Audit", console: Console) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table.add_column("source", overflow="fold")
+    table.add_column("rows", justify="right", no_wrap=True)
+    table.add_column("verdict", no_wrap=True)
+    table.add_column("wrong labels", justify="right", no_wrap=True)
+    table.add_column("reason", overflow="fold")
+    shown = audit.sources.head(SOURCES_SHOWN)
+    for name, rows, verdict, rate, low, high, reason in shown.to_numpy():
+        colour = {"bad-labels": "red", "different-inputs": "blue"}.get(verdict, "")
+        wrong = f"{rate:.0%} ({100 * low:.0f}–{100 * high:.0f})"
+        wrong = "cannot tell" if not low and high > 0.5 else wrong
+        table.add_row(_inert(name), f"{rows:,}", Text(verdict, colour), wrong, _inert(reason))
+    if not console.is_terminal:  # a log is read line by line
+        console.width = 1000
+    console.print(table)
+    more = len(audit.sources) - len(shown)
+    lines = [f"{more:,} more sources are in sources.csv."] * (more > 0)
+    lines += [audit.headline, audit.recommendation, *audit.notes, audit.assumption]
+    for line in lines + ([f"Report: {audit.folder / 'report.html'}"] if audit.folder else []):
+        console.print(_inert(line), soft_wrap=True)
+
+
+def _inert(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def print_checks(verdicts: list["CheckResult"], console: Console) -> None:
+    for plugin, own in groupby(verdicts, lambda verdict: verdict.plugin):
+        console.print(_inert(plugin, "bold"))
+        for verdict in own:
+            mark = ("  FAILED  ", "red") if verdict.problem else ("  ok      ", "green")
+            problem = f": {verdict.problem}" if verdict.problem else ""
+            console.print(Text.assemble(mark, verdict.promise, _inert(problem)), soft_wrap=True)
+
+
+def print_catalogue(console: Console) -> None:
+    about = {name: path.read_text("utf-8").lstrip("# ") for name, path in shipped().items()}
+    about |= {name: draw.__doc__ or "" for name, draw in illustrations().items()}
+    sections = {"simulation": {name: Text(_first_line(about[name])) for name in sorted(about)}}
+    for kind, known in loading.registered().items():
+        sections[kind] = {name: _about(plugin) for name, plugin in known.items()}
+    for kind, entries in sections.items():
+        table = Table(Column(kind, min_width=20), "", box=None, pad_edge=False)
+        for name, text in entries.items():
+            table.add_row(_inert(name), text)
+        console.print(table, "")
+
+
+def _about(plugin: type[base.Plugin]) -> Text:
+    settings = ", ".join(
+        key if field.is_required() else f"{key}={field.get_default(call_default_factory=True)}"
+        for key, field in plugin.model_fields.items()
+    )
+    return Text.assemble(
+        _first_line(plugin.__doc__ or ""), (f"\n{settings}" if settings else "", "dim")
+    )
+
+
+def _first_line(text: str) -> str:
+    return text.strip().partition("\n")[0]

@@ -1,0 +1,1 @@
+"""The data sets that lapfed knows by name."""

@@ -1,0 +1,1 @@
+"""Turn what was read into labels, sources and a model's inputs."""

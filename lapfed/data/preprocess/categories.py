@@ -1,0 +1,72 @@
+"""What a column's cells mean: names, labels or categories."""
+
+import re
+import unicodedata
+from collections.abc import Collection
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from lapfed.utils.arrays import Array
+
+Column: TypeAlias = "pd.Series[Any]"
+MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "?", "-", "–", "—", "."]
+_TRUTHS = {"yes": "true", "no": "false"}
+
+
+def as_names(column: Column) -> pd.Categorical:
+    """The cells as they were typed, less outer spaces. Only an empty one is missing."""
+    codes, distinct = pd.factorize(column)
+    if distinct.dtype.kind == "f" and (distinct.to_numpy(float) % 1 == 0).all():
+        distinct = distinct.astype("int64")  # whole numbers that a gap turned into floats
+    names = (
+        distinct.astype(str)
+        .str.normalize("NFC")
+        .str.replace("\xa0", " ")
+        .str.strip()
+        .str.strip("\0")
+    )
+    return _merged(codes, names, missing=[""])
+
+
+def as_categories(column: Column, known: Collection[str] = ()) -> pd.Categorical:
+    """As `as_names`, but in lower case, and with the usual signs for a missing value."""
+    names = as_names(column)
+    plain = names.categories.map(_plain).map(lambda name: _TRUTHS.get(name, name))
+    spellings = set(known or plain)
+    plain = plain.map(lambda name: _without_full_stop(name, spellings, known))
+    return _merged(names.codes, plain.astype(str), MISSING)
+
+
+def _without_full_stop(name: str, spellings: Collection[str], known: Collection[str]) -> str:
+    is_slip = name.endswith(".") and name[:-1] in spellings and not (known and name in spellings)
+    return name[:-1] if is_slip else name
+
+
+def as_labels(column: Column) -> pd.Categorical:
+    """Spellings such as cat, Cat and cat., or 1 and 1.0, take the commonest one."""
+    names = as_names(column)
+    spellings = pd.Series(names).value_counts().index
+    commonest: dict[str, str] = {}
+    for spelling in spellings:
+        commonest.setdefault(_label_key(spelling), spelling)
+    chosen = pd.Index([commonest[_label_key(name)] for name in names.categories], dtype=str)
+    unsaid = [name for name in chosen if name.lower() in ("n/a", "#n/a", "na", "nan", "null", "?")]
+    return _merged(names.codes, chosen, unsaid)
+
+
+def _label_key(name: str) -> str:
+    return re.sub(r"^(-?\d+)[.,]0{1,2}$|^(\w+)\.$", r"\1\2", _plain(name))
+
+
+def _plain(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def _merged(codes: Array, names: "pd.Index[str]", missing: list[str]) -> pd.Categorical:
+    """In order of name, or of value if all are numbers, whatever the order of the rows."""
+    kept: pd.Index[Any] = names[~names.isin(missing)].dropna().unique().sort_values()
+    if kept.str.fullmatch(r"[-+]?[0-9]+(?:\.[0-9]+)?").all():
+        kept = kept[np.argsort(kept.astype(float), kind="stable")]
+    return pd.Categorical.from_codes(np.append(kept.get_indexer(names), -1)[codes], kept)

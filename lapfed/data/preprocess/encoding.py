@@ -1,0 +1,205 @@
+"""Turn columns or images into a model's inputs, by settings that can be stored as plain data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from lapfed.data.readers.images import white_level
+from lapfed.data.readers.read import Layout, Records
+from lapfed.data.readers.tabular import find_column
+from lapfed.errors import InputError
+from lapfed.utils.arrays import Array
+from lapfed.utils.limits import check_memory
+from lapfed.utils.trees import Tree
+
+from .categories import Column, as_categories
+from .embedding import embed
+from .numbers import Numbers, as_numbers, decimal_comma
+from .roles import Values
+
+MOST_CATEGORIES = 50
+MOST_SDS = 5
+ROWS_FITTED = 50_000
+BACKBONE, BACKBONE_SIDE = "resnet18.a1_in1k", 96
+
+
+@dataclass(frozen=True)
+class Encoding:
+    numbers: dict[str, Tree] = field(default_factory=dict)
+    """By column: its centre and scale, and whether gaps get an input of their own."""
+    categories: dict[str, list[str]] = field(default_factory=dict)
+    """By column. The commonest get an input each."""
+    arrays: Tree = field(default_factory=dict)
+    """Their shape, centre, scale, type and white level, and whether to take pretrained features."""
+
+    @classmethod
+    def of_columns(cls, columns: Mapping[str, Values]) -> Self:
+        from sklearn.preprocessing import RobustScaler
+
+        encoding = cls()
+        for name, values in columns.items():
+            if isinstance(values, pd.Categorical):
+                counts = pd.Series(values).value_counts()
+                encoding.categories[name] = counts[counts > 0].index.tolist()
+                continue
+            known = values[~np.isnan(values)]
+            some = known[:: len(known) // ROWS_FITTED + 1] if len(known) else np.zeros(1)
+            scaler = RobustScaler(quantile_range=(5, 95), unit_variance=True).fit(some[:, None])
+            # A value that fills both tails leaves no range, and a rare one must not be too loud.
+            is_flat = np.ptp(np.percentile(some, [5, 95])) == 0
+            scale = max(np.ptp(some) / MOST_SDS, 1e-30) if is_flat else scaler.scale_[0]
+            encoding.numbers[name] = {
+                "centre": scaler.center_[0],
+                "scale": scale if np.ptp(some) else 1.0,
+                "gaps": len(known) < len(values),
+            }
+        return encoding
+
+    @classmethod
+    def of_arrays(cls, arrays: Array, pretrained: bool, column: str | None = None) -> Self:
+        from sklearn.preprocessing import StandardScaler
+
+        if pretrained and (arrays.ndim != 4 or arrays.shape[1] not in (1, 3)):
+            raise InputError("pretrained features need grey or RGB images")
+        settings = {"shape": arrays.shape[1:], "pretrained": pretrained, "centre": 0, "scale": 1}
+        white = white_level(arrays)
+        settings |= {"uint8": arrays.dtype == np.uint8, "white": white, "column": column}
+        if arrays.dtype != np.uint8 and pretrained:  # the net takes pixels from 0 to 1
+            settings["scale"] = float(arrays.max()) if white == 65535 else white or 1
+        elif arrays.dtype != np.uint8:
+            some = arrays[:: len(arrays) // 2000 + 1]
+            scaler = StandardScaler().fit(some.reshape(-1, 1).astype(np.float64))
+            settings |= {"centre": scaler.mean_[0], "scale": scaler.scale_[0]}
+        return cls(arrays=settings)
+
+    def of(self, columns: Mapping[str, Values], arrays: Array | None, rows: int) -> Array:
+        """float32 inputs, or uint8 pixels."""
+        if self.arrays:
+            return self._encode_arrays(arrays)
+        from sklearn.preprocessing import OneHotEncoder
+
+        kept = {name: known[:MOST_CATEGORIES] for name, known in self.categories.items()}
+        width = sum(1 + n["gaps"] for n in self.numbers.values()) + sum(map(len, kept.values()))
+        check_memory(8 * rows * width, f"{rows:,} rows of {width:,} inputs")
+        x, at = np.zeros((max(width, 1), rows), np.float32), 0
+        for name, settings in self.numbers.items():
+            scaled = (np.asarray(columns[name]) - settings["centre"]) / settings["scale"]
+            x[at] = np.nan_to_num(scaled.clip(-MOST_SDS, MOST_SDS))
+            if settings["gaps"]:
+                x[at + 1] = np.isnan(scaled)
+            at += 1 + settings["gaps"]
+        for name, known in kept.items():
+            if known:
+                values = pd.Categorical(columns[name])
+                codes = np.append(pd.Index(known).get_indexer(values.categories), -1)[values.codes]
+                one_hot = OneHotEncoder(categories=[np.arange(len(known))], handle_unknown="ignore")
+                x[at : at + len(known)] = (
+                    one_hot.fit_transform(codes[:, None]).T.astype("f4").toarray()
+                )
+            at += len(known)
+        return np.ascontiguousarray(x.T)
+
+    def layout(self, sheet: str | None) -> Layout:
+        """How to read new rows."""
+        shape = tuple(self.arrays.get("shape", ()))
+        return Layout(
+            shape=shape if len(shape) == 3 else None,
+            sheet=sheet,
+            needed=(*self.numbers, *self.categories, *filter(None, [self.arrays.get("column")])),
+            takes_arrays=bool(self.arrays),
+            eight_bit=bool(self.arrays) and "white" not in self.arrays,
+        )
+
+    def of_new(self, records: Records) -> tuple[Array, list[str]]:
+        """The inputs for rows that this was not fitted on, and notes on what they had to lose."""
+        table, notes = records.table, list(records.notes)
+        columns: dict[str, Values] = {}
+        try:
+            cells = {n: table[find_column(table, n)] for n in self.numbers | self.categories}
+        except InputError as error:
+            raise InputError(
+                f"the model needs every column that it learned from: {error}"
+            ) from None
+        comma = decimal_comma(table)
+        for name, column in cells.items():
+            if name in self.numbers:
+                numbers = self._new_numbers(name, column, comma)
+                columns[name], strays = numbers.values, numbers.unread
+                notes += numbers.notes
+            else:
+                columns[name] = values = as_categories(column, self.categories[name])
+                strays = ~(values.isin(self.categories[name]) | values.isna())
+            if strays.any():
+                kind = "is not a number" if name in self.numbers else "was not seen in training"
+                notes.append(
+                    f"In {name}, a value such as {column[strays].iloc[0]!r} {kind}, and counts as "
+                    f"missing ({strays.sum():,} of {len(table):,} rows)."
+                )
+        for name, settings in self.numbers.items():
+            distances = np.abs(np.asarray(columns[name]) - settings["centre"]) / settings["scale"]
+            if np.isnan(distances).all() and not settings["gaps"]:
+                notes.append(f"{name} is missing in every row, and never was in training.")
+            elif (distances > MOST_SDS).mean() > 0.5:
+                notes.append(
+                    f"{name} lies far outside its range in training. Is it in other units?"
+                )
+        if cells and (
+            empty := int(table[[c.name for c in cells.values()]].isna().all(axis=1).sum())
+        ):
+            notes.append(f"Every input is missing in {empty:,} of {len(table):,} rows.")
+        arrays = records.arrays
+        if self.arrays and arrays is not None:
+            arrays = self._as_in_training(arrays, notes)
+        return self.of(columns, arrays, len(table)), notes
+
+    def _new_numbers(self, name: str, cells: Column, comma: bool | None) -> Numbers:
+        """Where nothing in the table says what 1.234 means, the training rows do."""
+        if comma is not None:
+            return as_numbers(cells, comma)
+        centre = self.numbers[name]["centre"]
+        readings = as_numbers(cells, False), as_numbers(cells, True)
+        return min(readings, key=lambda numbers: np.nansum(np.abs(numbers.values - centre)))
+
+    def _as_in_training(self, arrays: Array, notes: list[str]) -> Array:
+        """Pixels from 0 to 1, to 255 or to 65,535 are brought to the range that was learned."""
+        settings, is_uint8 = self.arrays, arrays.dtype == np.uint8
+        if "white" in settings and not (is_uint8 and settings["uint8"]):
+            given, learned, factor = white_level(arrays), settings["white"], 1.0
+            is_other = arrays.ndim == 4 and given != learned
+            if is_other and not (is_uint8 or settings["uint8"]):
+                # These types imply no range, so the images may only be darker or brighter.
+                mean, centre = np.nanmean(arrays), settings["centre"] or (learned or 0) / 2
+                is_other = bool(given and learned) and not centre / 16 < mean < centre * 16
+            if is_other:
+                if given is None or learned is None:
+                    raise InputError(
+                        f"the model learned from {'normalised values' if given else 'pixels'}, and "
+                        f"these images run from {np.nanmin(arrays):g} to {np.nanmax(arrays):g}: "
+                        "prepare them as the audited ones were"
+                    )
+                factor = learned / given
+                notes.append(f"Pixels from 0 to {given:,} are rescaled to {learned:,}, as learned.")
+            arrays = arrays * np.float32(factor / 255 if settings["uint8"] else factor)
+        is_plain = arrays.dtype == np.uint8 and (settings["centre"], settings["scale"]) == (0, 1)
+        some = arrays[:: len(arrays) // 2000 + 1].astype(np.float32)
+        distance = np.nan_to_num(np.abs(some - settings["centre"]) / settings["scale"]).mean()
+        if not is_plain and distance > MOST_SDS:
+            notes.append(
+                "The values lie far outside their range in training. Is the scale another?"
+            )
+        return arrays
+
+    def _encode_arrays(self, arrays: Array | None) -> Array:
+        shape = tuple(self.arrays["shape"])
+        if arrays is None or arrays.shape[1:] != shape:
+            given = "a table" if arrays is None else arrays.shape[1:]
+            raise InputError(f"the model takes images or arrays of shape {shape}, not {given}")
+        if arrays.dtype != np.uint8 or (self.arrays["centre"], self.arrays["scale"]) != (0, 1):
+            arrays = np.nan_to_num(arrays.astype(np.float32))
+            arrays = (arrays - float(self.arrays["centre"])) / float(self.arrays["scale"])
+        if self.arrays["pretrained"]:
+            return embed(arrays, BACKBONE, BACKBONE_SIDE)
+        return np.ascontiguousarray(arrays)

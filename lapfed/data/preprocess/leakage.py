@@ -1,0 +1,120 @@
+"""Find the columns that a model must not learn from: row ids, and leaks of label or source."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from lapfed.data.readers.tabular import find_column
+from lapfed.utils.arrays import Array
+from lapfed.utils.rng import stream
+
+from .roles import Labelled, Values
+
+ROWS_SCREENED = 20_000
+FEW_VALUES = 20
+ROW_ID, ROW_ID_OR_TEXT = "looks like a row id", "looks like a row id, a date or free text"
+
+
+@dataclass(frozen=True)
+class Screened:
+    usable: list[str]
+    """The columns to learn from."""
+    faults: dict[str, str]
+    """Why not, for each of the others."""
+
+    @property
+    def ids(self) -> list[str]:
+        return [name for name, fault in self.faults.items() if fault in (ROW_ID, ROW_ID_OR_TEXT)]
+
+    @property
+    def notes(self) -> list[str]:
+        by_fault: dict[str, list[str]] = {}
+        for name, fault in self.faults.items():
+            by_fault.setdefault(fault, []).append(name)
+        return [
+            f"Not learned from, because {'it' if len(names) == 1 else 'each'} {fault}: "
+            f"{', '.join(names)}."
+            for fault, names in by_fault.items()
+        ]
+
+
+def screen(data: Labelled, keep: Collection[str] = ()) -> Screened:
+    keep = {find_column(data.records.table, name) for name in keep}
+    rows = np.sort(stream(0, "screening").permutation(len(data.y))[:ROWS_SCREENED])
+    sources = np.zeros(len(rows), int) if data.sources is None else data.sources.codes[rows]
+    faults = {
+        name: fault
+        for name, values in data.columns.items()
+        if name not in keep and (fault := _fault(name, values[rows], data.y[rows], sources))
+    }
+    return Screened([name for name in data.columns if name not in faults], faults)
+
+
+def _fault(name: str, values: Values, y: Array, sources: Array) -> str:
+    codes, distinct = pd.factorize(values, use_na_sentinel=False)
+    if len(distinct) == 1:
+        return "is the same in every row"
+    is_text, filled = isinstance(values, pd.Categorical), np.count_nonzero(~pd.isna(values))
+    if is_text and len(distinct) > max(FEW_VALUES, filled / 3):
+        return ROW_ID_OR_TEXT
+    if isinstance(values, np.ndarray) and _counts_rows(name, values, len(distinct), sources):
+        return ROW_ID
+    if _leaks_label(values, codes, y, sources):
+        return "gives the label away"
+    if sources.any() and _leaks_source(values, codes, sources):
+        return "gives the source away"
+    return ""
+
+
+def _counts_rows(name: str, numbers: Array, distinct: int, sources: Array) -> bool:
+    if len(numbers) <= FEW_VALUES or np.isnan(numbers).any():
+        return False
+    if (numbers % 1).any():
+        return False
+    is_named = re.search(r"(^|[\W_])(id|index|no|number)$|^unnamed", name, re.IGNORECASE)
+    steps = pd.Series(numbers).groupby(sources).diff().dropna()
+    counts_up = len(steps) > FEW_VALUES and (steps > 0).all()
+    fills_range = distinct == len(numbers) and np.ptp(numbers) < 5 * len(numbers)
+    return bool(counts_up or fills_range or (is_named and distinct > len(numbers) / 10))
+
+
+def _leaks_label(values: Values, codes: Array, y: Array, sources: Array) -> bool:
+    """Whether it all but repeats the label, at least at the half of the sources that fit best."""
+    if y.dtype.kind == "f":
+        return isinstance(values, np.ndarray) and abs(pd.Series(values).corr(pd.Series(y))) > 0.999
+    if codes.max() >= max(FEW_VALUES, min(2 * (y.max() + 1), len(y) / 5)):
+        if isinstance(values, pd.Categorical):
+            return False
+        scatter = pd.Series(values) - pd.Series(values).groupby(y).transform("mean")
+        return bool(scatter.var() < 0.02 * np.nanvar(values))
+    rows = np.maximum(np.bincount(sources), 1)
+    missed = np.bincount(sources, y != commonest(codes, y)[codes])
+    by_guessing = np.bincount(sources, y != np.bincount(y).argmax())
+    best = missed / rows <= np.median(missed / rows)
+    return bool(
+        by_guessing[best].sum() >= 10 and missed[best].sum() <= 0.02 * by_guessing[best].sum()
+    )
+
+
+def _leaks_source(values: Values, codes: Array, sources: Array) -> bool:
+    if (codes == commonest(sources, codes)[sources]).mean() > 0.99:  # one value for each source
+        return bool(np.bincount(codes).max() < 0.95 * len(codes))
+    if isinstance(values, pd.Categorical):
+        return bool((sources == commonest(codes, sources)[codes]).mean() > 0.99)
+    ranges = pd.Series(values).groupby(sources).agg(["min", "max"]).dropna().sort_values("min")
+    return len(ranges) > 2 and bool(
+        (ranges["min"].to_numpy()[1:] > ranges["max"].to_numpy()[:-1]).all()
+    )
+
+
+def commonest(groups: Array, values: Array) -> Array:
+    """For each group, the commonest of its values."""
+    size = int(values.max()) + 1
+    pairs, counts = np.unique(groups.astype(np.int64) * size + values, return_counts=True)
+    modes = np.zeros(int(groups.max()) + 1, np.int64)
+    rising = pairs[np.argsort(counts, kind="stable")]
+    modes[rising // size] = rising % size  # of repeated places, the last one stands
+    return modes

@@ -1,0 +1,1 @@
+"""The `flower` engine, which runs on Flower's Simulation Runtime."""

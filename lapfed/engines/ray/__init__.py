@@ -1,0 +1,1 @@
+"""The `ray` engine, and all of lapfed's use of Ray."""

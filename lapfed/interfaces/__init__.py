@@ -1,0 +1,1 @@
+"""The classes that a plug-in subclasses, and what they are handed."""

@@ -1,0 +1,1 @@
+"""How plug-ins and their settings are declared, found and loaded."""

@@ -1,1 +1,0 @@
-"""All of lapfed's use of Ray: the `ray` engine, and keeping Ray quiet for Flower's."""

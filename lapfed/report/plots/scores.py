@@ -1,0 +1,105 @@
+"""Figures of how well the strategies did: box plots and learning curves."""
+
+from math import ceil
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.colors import to_rgba
+
+from lapfed.results.summary import Summary, metric_title
+from lapfed.utils.arrays import Array
+
+from . import layout
+from .layout import CaptionedFigure, Style
+
+BOXES_IN_A_ROW = 42
+SCENARIOS_IN_A_ROW = 8
+LOWEST_DRAWN = -100.0
+"""R² has no floor, and one bad first epoch would flatten every curve."""
+
+
+def box_plots(summary: Summary) -> CaptionedFigure | None:
+    scenarios, looks = summary.featured, layout.styles(summary)
+    if len(summary.finished) < 2:
+        return None
+    rows = ceil(len(scenarios) / min(SCENARIOS_IN_A_ROW, max(1, BOXES_IN_A_ROW // len(looks))))
+    across = ceil(len(scenarios) / rows)
+    rows = ceil(len(scenarios) / across)
+    labels = [layout.plain(name, 6.2 / across, lines=3) for name in scenarios]
+    figure, all_axes = layout.panels(
+        [""] * rows,
+        "",
+        f"{summary.metric_title} (%)",
+        layout.strategy_key(summary),
+        columns=1,
+        height=2.5 if rows == 1 else 1.5,
+        below=0.15 + 0.12 * max(len(label.splitlines()) for label in labels),
+    )
+    step = min(0.84 / len(looks), 0.06 * across)
+    for row, axes in enumerate(all_axes):
+        here = slice(row * across, (row + 1) * across)
+        for i, (strategy, look) in enumerate(looks.items()):
+            scores = 100 * np.array([summary.scores(name, strategy) for name in scenarios[here]])
+            centres = np.arange(len(scores)) + (i - (len(looks) - 1) / 2) * step
+            _boxes(axes, centres, scores, 0.4 * step, look)
+        for shaded in range(1, len(labels[here]), 2):
+            axes.axvspan(shaded - 0.5, shaded + 0.5, color="#f5f5f5", linewidth=0, zorder=0)
+        axes.set_xticks(range(len(labels[here])), labels[here])
+        axes.tick_params(axis="x", length=0, pad=4)
+        axes.locator_params(axis="y", nbins=7)
+        axes.set_xlim(-0.5, across - 0.5)
+    limits = [limit for axes in all_axes for limit in axes.dataLim.intervaly if np.isfinite(limit)]
+    layout.share_y(all_axes, min(limits, default=0), max(limits, default=100))
+    boxes = " Boxes span the quartiles, with the median; whiskers span all seeds."
+    return CaptionedFigure(
+        figure,
+        f"{summary.metric_title} at the last epoch; each mark is a run."
+        + (boxes if len(summary.seeds) > 1 else "")
+        + layout.sampled(len(scenarios), len(summary.scenarios)),
+    )
+
+
+def _boxes(axes: Axes, centres: Array, scores: Array, half: float, look: Style) -> None:
+    """All of a strategy's boxes as three artists; `Axes.boxplot` makes seven for each."""
+    boxes, lines = [], []
+    for x, values in zip(centres, scores, strict=True):
+        if len(finished := values[~np.isnan(values)]) > 1:
+            low, q1, median, q3, high = np.percentile(finished, [0, 25, 50, 75, 100])
+            boxes.append([(x - half, q1), (x + half, q1), (x + half, q3), (x - half, q3)])
+            lines += [[(x, low), (x, q1)], [(x, q3), (x, high)]]
+            lines.append([(x - half, median), (x + half, median)])
+    colour, seeds = look["color"], scores.shape[1]
+    fill = to_rgba(colour, 0.25)
+    axes.add_collection(PolyCollection(boxes, facecolor=fill, edgecolor=colour, linewidth=0.7))
+    axes.add_collection(LineCollection(lines, color=colour, linewidth=0.9))
+    size = 5 if seeds == 1 else 2.6 if seeds < 6 else 1.8
+    marks: Style = look | {"linestyle": "none", "markersize": size}
+    axes.plot(centres.repeat(seeds), scores.ravel(), **marks, markeredgewidth=0.6)
+
+
+def learning_curves(summary: Summary) -> CaptionedFigure | None:
+    if not summary.finished:
+        return None
+    # Only a record's first metric is stored for every epoch, so this is never top-5.
+    title = metric_title([next(iter(run.record["metrics"])) for run in summary.finished])
+    key, looks = layout.strategy_key(summary), layout.styles(summary)
+    figure, all_axes = layout.panels(summary.featured, "Epoch or round", f"{title} (%)", key)
+    curves = []
+    for scenario, axes in zip(summary.featured, all_axes, strict=True):
+        for i, (strategy, look) in enumerate(looks.items()):
+            if runs := summary.finished_in(scenario, strategy):
+                curve = 100 * np.mean([run.record["scores"] for run in runs], axis=0)
+                every = ceil(len(curve) / 4)  # staggered, so that equal curves still show
+                axes.plot(np.arange(len(curve)) + 1, curve, markevery=(i % every, every), **look)
+                curves.append(curve)
+        axes.xaxis.set_major_locator(layout.whole_numbers())
+    drawn = np.concatenate(curves)
+    if len(drawn := drawn[np.isfinite(drawn)]):
+        low, high = drawn.min(), drawn.max()
+        layout.share_y(all_axes, max(low, LOWEST_DRAWN) if high > LOWEST_DRAWN else low, high)
+    return CaptionedFigure(
+        figure,
+        f"{title} after each epoch{', averaged over seeds' if len(summary.seeds) > 1 else ''}."
+        + layout.sampled(len(summary.featured), len(summary.scenarios)),
+    )

@@ -1,0 +1,38 @@
+"""Which files a results folder holds."""
+
+import json
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lapfed.errors import InputError
+from lapfed.utils import output_folder, storage
+from lapfed.utils.storage import FORMAT, write_whole
+from lapfed.utils.trees import Tree
+
+if TYPE_CHECKING:
+    pass
+
+
+MANIFEST = "experiment.json"
+EXAMPLES = "examples.safetensors"
+_TABLES = "results.csv", "sources.csv", "rounds.csv"
+OF_ONE_EXPERIMENT = MANIFEST, EXAMPLES, *_TABLES, "report.html", "table.md", "table.tex", "figures"
+
+
+def record_path(folder: Path, key: str) -> Path:
+    if not key.isalnum():
+        raise InputError(f"{folder / MANIFEST} is damaged: {key!r} is not a run's key")
+    return folder / "runs" / f"{key}.safetensors"
+
+
+def write_manifest(folder: Path, manifest: Tree) -> None:
+    write_whole(folder / MANIFEST, json.dumps({"lapfed_format": FORMAT} | manifest, indent=1))
+
+
+def read_manifest(folder: Path) -> Tree:
+    return storage.read_manifest(folder, MANIFEST)
+
+
+def locked(folder: Path) -> AbstractContextManager[None]:
+    return output_folder.locked(folder, MANIFEST, OF_ONE_EXPERIMENT)

@@ -1,0 +1,1 @@
+"""Discrepancy weighting (Konstantinov and Lampert, 2019)."""

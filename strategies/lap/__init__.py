@@ -1,0 +1,1 @@
+"""Loss Adapted Plasticity (LAP), as a strategy and for a training loop of your own."""

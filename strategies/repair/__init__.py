@@ -1,0 +1,1 @@
+"""Repair, as a strategy and for a training loop of your own."""

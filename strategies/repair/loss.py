@@ -1,0 +1,122 @@
+"""Repair as a loss module, for a training loop of your own."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lapfed import Array
+from lapfed.diagnosis import RepairState, SourceStatistics, losses_through, rows_by_source, sketch
+
+FORMAT = 1
+
+
+class RepairLoss(nn.Module):
+    """Mean cross-entropy, through each bad source's estimated mistakes.
+
+    Sources are judged whenever `rows` more rows have been seen: give the number in an epoch.
+    Sources in `trusted` are known to be clean. In `eval()` mode it is plain cross-entropy.
+    """
+
+    def __init__(self, rows: int, trusted: Iterable[Hashable] = ()) -> None:
+        super().__init__()
+        if rows < 1:
+            raise ValueError(f"rows should be the number of rows in an epoch, not {rows}")
+        self._rows, self._trusted = rows, set(trusted)
+        self._positions: dict[Hashable, int] = {}
+        self._chart = RepairState.blank(np.zeros(0))
+        self._seen: list[tuple[Array, ...]] = []
+        self._count = 0
+
+    @property
+    def flagged(self) -> set[Hashable]:
+        """The sources that are being repaired or left out."""
+        return {name for name, flag in self._by_name(self._chart.flagged).items() if flag}
+
+    @property
+    def error_rates(self) -> dict[Hashable, float]:
+        """Each source's estimated share of wrong labels, beyond that of the best sources."""
+        return self._by_name(self._chart.error_rate)
+
+    def forward(
+        self,
+        outputs: Tensor,
+        labels: Tensor,
+        sources: Tensor | Iterable[Hashable],
+        inputs: Tensor | None = None,
+    ) -> Tensor:
+        """`outputs` are logits. Without `inputs`, bad inputs are taken for wrong labels."""
+        names = sources.tolist() if isinstance(sources, Tensor | np.ndarray) else list(sources)
+        if outputs.ndim != 2 or not (len(outputs),) == labels.shape == (len(names),):
+            raise ValueError(
+                f"expected logits, a label and a source for each row, not shapes "
+                f"{tuple(outputs.shape)} and {tuple(labels.shape)} with {len(names)} sources"
+            )
+        if not self.training:
+            return nn.functional.cross_entropy(outputs, labels)
+        y, classes = labels.cpu().numpy().copy(), outputs.shape[1]
+        if not 0 <= y.min() <= y.max() < classes:
+            raise ValueError(f"labels must run from 0 to {classes - 1}")
+        positions = self._place(names)
+        losses = losses_through(outputs.float(), *self._chart.for_rows(positions, y, classes))
+        loss = (losses * losses.new_tensor(self._chart.worth[positions] > 0)).mean()
+        traits = np.zeros((len(y), 0)) if inputs is None else sketch(_as_array(inputs))
+        self._remember(positions, _as_array(outputs).copy(), y, traits)
+        return loss
+
+    def _place(self, names: list[Any]) -> Array:
+        known = self._positions
+        plain = (name.item() if hasattr(name, "item") else name for name in names)
+        positions = np.array([known.setdefault(name, len(known)) for name in plain])
+        if len(known) > len(self._chart.sizes):
+            self._chart = self._chart.grown(np.ones(len(known)))
+        return positions
+
+    def _remember(self, sources: Array, outputs: Array, labels: Array, traits: Array) -> None:
+        finite = np.isfinite(outputs).all(axis=1) & np.isfinite(traits).all(axis=1)
+        self._seen.append(tuple(part[finite] for part in (sources, outputs, labels, traits)))
+        self._count += finite.sum()
+        if self._count < self._rows:
+            return
+        sources, outputs, labels, traits = map(np.concatenate, zip(*self._seen, strict=True))
+        self._seen, self._count = [], 0
+        evidence = {
+            source: SourceStatistics.of(outputs[rows], labels[rows], traits[rows])
+            for source, rows in rows_by_source(sources).items()
+        }
+        self._chart.sizes = np.bincount(sources, minlength=len(self._positions))
+        trusted_sources = {
+            place for name, place in self._positions.items() if name in self._trusted
+        }
+        self._chart.review(evidence, trusted_sources, apart=False)
+
+    def _by_name(self, values: Array) -> dict[Hashable, Any]:
+        return dict(zip(self._positions, values.tolist(), strict=True))
+
+    def get_extra_state(self) -> dict[str, Any]:
+        """No NumPy arrays, so that `torch.load` accepts it with `weights_only`."""
+        state = {"chart": vars(self._chart), "seen": self._seen}
+        converted = _converted(state, np.ndarray, torch.tensor)
+        return {"format": FORMAT, "sources": list(self._positions), **converted}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        if state["format"] > FORMAT:
+            raise ValueError(f"this state has format {state['format']}; upgrade lapfed to load it")
+        state = _converted(state, Tensor, lambda tensor: tensor.cpu().numpy().copy())
+        self._positions = {name: position for position, name in enumerate(state["sources"])}
+        self._chart, self._seen = RepairState(**state["chart"]), state["seen"]
+        self._count = sum(len(sources) for sources, *_ in self._seen)
+
+
+def _as_array(tensor: Tensor) -> Array:
+    return tensor.detach().float().cpu().numpy()
+
+
+def _converted(value: Any, kind: type, convert: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _converted(item, kind, convert) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(_converted(item, kind, convert) for item in value)
+    return convert(value) if isinstance(value, kind) else value
