@@ -18,6 +18,7 @@ from .interfaces.partition import Partition as Partition
 from .interfaces.partition import Pool as Pool
 from .interfaces.strategy import Federated as Federated
 from .interfaces.strategy import Federation as Federation
+from .interfaces.strategy import Findings as Findings
 from .interfaces.strategy import Minibatch as Minibatch
 from .interfaces.strategy import Mixed as Mixed
 from .interfaces.strategy import Pooled as Pooled

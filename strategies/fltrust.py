@@ -22,17 +22,16 @@ class FlTrust(Federated[State]):
         return 1.0
 
     def aggregate(self, state: State, round: Round, models: Array) -> Array:
-        updates = round.updates(models)
-        lengths = np.linalg.norm(updates, axis=1)
+        assert round.trusted_model is not None
+        updates, reference = round.updates(models), round.updates(round.trusted_model)
+        lengths, reach = np.linalg.norm(updates, axis=1), np.linalg.norm(reference)
         directions = updates / np.where(lengths > 0, lengths, 1)[:, None]
-        scores = np.maximum(directions[:-1] @ directions[-1], 0)
-        state.weights[round.sources[:-1]] = scores
+        scores = state.weights[round.sources] = np.maximum(directions @ reference / (reach or 1), 0)
         if not scores.any():
             return round.model
         shares = scores / scores.sum()
-        merged: Array = shares @ models[:-1]  # for statistics such as BatchNorm's
-        step = lengths[-1] * shares @ directions[:-1]
-        merged[round.trainable] = round.model[round.trainable] + step
+        merged: Array = shares @ models  # for statistics such as BatchNorm's
+        merged[round.trainable] = round.model[round.trainable] + reach * shares @ directions
         return merged
 
     def trust(self, state: State, sizes: Array) -> Array:

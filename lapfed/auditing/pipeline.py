@@ -141,10 +141,10 @@ class AuditPipeline:
         if not case.classes:
             return self._lesson(~unusable[case.sources], labels.suggested)
         everyone, classes = np.arange(len(case.sizes)), len(case.classes)
-        chart = replace(RepairState.blank(case.sizes), flagged=labels.misfit, odd_inputs=unusable)
-        chart.set_corrections(labels.diagnosis, everyone, everyone, apart=False)
+        repairs = replace(RepairState.blank(case.sizes), flagged=labels.misfit, odd_inputs=unusable)
+        repairs.set_corrections(labels.diagnosis, everyone, everyone, apart=False)
         cells, cell_of = np.unique(case.sources * classes + case.y, return_inverse=True)
-        likelihood, ratio = chart.for_rows(*np.divmod(cells, classes), classes)
+        likelihood, ratio = repairs.for_rows(*np.divmod(cells, classes), classes)
 
         def through(outputs: Tensor, rows: Array) -> Tensor:
             corrected: Tensor = losses_through(
@@ -152,7 +152,7 @@ class AuditPipeline:
             )
             return corrected
 
-        return TrainingSpec(chart.worth[case.sources] > 0, case.y, through)
+        return TrainingSpec(repairs.worth[case.sources] > 0, case.y, through)
 
 
 def _centre_and_scale(case: AuditData) -> tuple[float, float]:

@@ -5,7 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from lapfed import Array, LabelNoise, State, Tree
+from lapfed.interfaces.loss import LabelNoise
+from lapfed.interfaces.strategy import State
+from lapfed.utils.arrays import Array
+from lapfed.utils.trees import Tree
 
 from .domains import DomainDiagnosis, diagnose_domains
 from .label_noise import Diagnosis
@@ -24,7 +27,7 @@ class RepairState(State):
     error_rate: Array
     worth: Array
     """What a row tells, as a share of what a clean one would; 0 for a source that is left out."""
-    noise: dict[str, Tree]
+    noise: dict[int, Tree]
     """By source, the fields of its `LabelNoise`."""
     newly_flagged: float = 0.0
     """The share of all rows that the latest review flagged beyond doubt."""
@@ -36,31 +39,32 @@ class RepairState(State):
 
     def grown(self, sizes: Array) -> Self:
         """With room for sources that have appeared since."""
-        chart = self.blank(sizes)
+        repairs = self.blank(sizes)
         for name in ("flagged", "odd_inputs", "error_rate", "worth"):
-            getattr(chart, name)[: len(self.sizes)] = getattr(self, name)
-        chart.noise = self.noise
-        return chart
+            getattr(repairs, name)[: len(self.sizes)] = getattr(self, name)
+        repairs.noise = self.noise
+        return repairs
 
     def review(
-        self, evidence: dict[int, SourceStatistics], trusted_sources: set[int], apart: bool
+        self,
+        by_source: dict[int, SourceStatistics],
+        trusted_sources: set[int],
+        apart: bool,
+        trusted_rows: SourceStatistics | None = None,
     ) -> None:
-        """Judge these sources afresh. An anchor is known to be clean, and may be no source.
-
-        One that is no source, such as the server's trusted rows, also shows the inputs that matter.
+        """Judge these sources afresh. The server's `trusted_rows` also show which inputs matter.
 
         If they train `apart`, each one's class mix is allowed for; otherwise their common one.
         """
         self.newly_flagged = 0.0
-        evidence = {source: sums for source, sums in evidence.items() if sums.is_finite()}
-        sources = np.array(list(evidence), int)
-        is_trusted = np.isin(sources, list(trusted_sources))
+        statistics = by_source | ({} if trusted_rows is None else {-1: trusted_rows})
+        sources, own = np.array(list(statistics), int), np.arange(len(by_source))
+        is_trusted = np.isin(sources, [*trusted_sources, -1])
         was_flagged = np.isin(sources, np.flatnonzero(self.flagged))
-        own = np.flatnonzero(sources < len(self.sizes))
         if was_flagged.all() or not len(own):  # the best of a bad lot is not therefore good
             return
-        stack = SourceStatistics.stack(list(evidence.values()))
-        found = diagnose_domains(stack, was_flagged, is_trusted, sources >= len(self.sizes))
+        stack = SourceStatistics.stack(list(statistics.values()))
+        found = diagnose_domains(stack, was_flagged, is_trusted, sources < 0)
         is_flagged = ~is_trusted & (found.suspicion > np.where(was_flagged, 0.5, 1))
         is_news = is_flagged & ~was_flagged & (found.suspicion > 1.5)
         self.newly_flagged = float(self.sizes[sources[own]] @ is_news[own] / self.sizes.sum())
@@ -90,21 +94,21 @@ class RepairState(State):
             ratio = skew(mixes[at], prior, found.rows[position]) if apart or noise else common
             if worth and (ratio != 1).any():
                 noise["prior_ratio"] = ratio
-            self.worth[source], self.noise[str(source)] = worth, noise
+            self.worth[source], self.noise[int(source)] = worth, noise
 
     def is_worth_starting_over(self, done: float) -> bool:
         """What bad sources teach a young model, such as dead units, it never quite unlearns."""
         return done <= 1 / 8 and self.newly_flagged >= 0.05
 
     def label_noise(self, source: int) -> LabelNoise | None:
-        return LabelNoise(**noise) if (noise := self.noise.get(str(source))) else None
+        return LabelNoise(**noise) if (noise := self.noise.get(source)) else None
 
     def for_rows(self, sources: Array, labels: Array, classes: int) -> tuple[Array, Array]:
         """For rows of any sources, (rows, classes) each: p(label | class), and the prior ratio."""
         likelihood = (labels[:, None] == np.arange(classes)).astype(np.float32)
         ratio = np.ones_like(likelihood)
         for source, rows in rows_by_source(sources).items():
-            noise = self.noise.get(str(source), {})
+            noise = self.noise.get(source, {})
             ratio[rows] = noise.get("prior_ratio", 1)
             if "confusion" in noise:
                 likelihood[rows] = noise["confusion"].T[labels[rows]]

@@ -6,7 +6,7 @@ Its loss therefore cannot tell spoiled inputs from different ones, and the input
 
 import numpy as np
 
-from lapfed import Array
+from lapfed.utils.arrays import Array
 
 from .input_shift import FOREIGN, ODD
 from .label_noise import Diagnosis, diagnose
@@ -42,22 +42,22 @@ class DomainDiagnosis:
 
 
 def diagnose_domains(
-    evidence: SourceStatistics, was_flagged: Array, trusted_sources: Array, target: Array
+    statistics: SourceStatistics, was_flagged: Array, trusted_sources: Array, target: Array
 ) -> DomainDiagnosis:
     """As `diagnose`, but a learnable domain is its own standard.
 
     `target` marks the trusted rows, if any. A domain that teaches nothing about them is left out.
     """
-    whole = diagnose(evidence, ~was_flagged, trusted_sources)
+    whole = diagnose(statistics, ~was_flagged, trusted_sources)
     inputs, members = whole.inputs, whole.reference.members
-    found, reference = DomainDiagnosis(whole), evidence.subset(members)
+    found, reference = DomainDiagnosis(whole), statistics.subset(members)
     is_odd = (
         ~trusted_sources & ~whole.foreign & inputs.unlike(target if target.any() else members, ODD)
     )
     usual = ~is_odd & ~whole.foreign & ~target
     for domain in inputs.domains(whole.foreign, FOREIGN) + inputs.domains(is_odd, ODD):
-        own = diagnose(evidence.subset(domain), ~was_flagged[domain], trusted_sources[domain])
-        best = own.evidence.subset(own.reference.members)
+        own = diagnose(statistics.subset(domain), ~was_flagged[domain], trusted_sources[domain])
+        best = own.statistics.subset(own.reference.members)
         if _separation(best, reference) < LEAST_SEPARATION or _relabels(best, reference):
             continue
         is_foreign = whole.foreign[domain[0]]
@@ -147,7 +147,7 @@ def _is_off_target(
     was_flagged: Array,
 ) -> bool:
     """Whether a domain is neither related to the trusted rows nor among them, and can be spared."""
-    if _is_related(best, whole.evidence.subset(target)):
+    if _is_related(best, whole.statistics.subset(target)):
         return False
     shares = whole.rows / whole.rows[~target].sum()
     if shares[usual].sum() < LEAST_AT_TARGET:  # perhaps those only sit this round out

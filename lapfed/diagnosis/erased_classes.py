@@ -6,7 +6,7 @@ class that is really absent leaves no such rows.
 
 import numpy as np
 
-from lapfed import Array
+from lapfed.utils.arrays import Array
 
 from .statistics import FEWEST_IN_A_SUM, SIGMAS, TINY, SourceStatistics
 
@@ -16,16 +16,16 @@ LIKELY, WITH_OTHERS = 2.5, 2.0
 """In standard errors: when a source has probably erased a class, and what then suffices."""
 
 
-def erasure(evidence: SourceStatistics, members: Array, plausible: Array) -> Array:
+def erasure(statistics: SourceStatistics, members: Array, plausible: Array) -> Array:
     """For each source: above 1 if most of its rows of some class carry other labels.
 
     `members` set the standard, and `plausible` sources have no other known fault.
     """
-    counts, rows = evidence.counts, evidence.counts.sum(axis=1, keepdims=True)
+    counts, rows = statistics.counts, statistics.counts.sum(axis=1, keepdims=True)
     usual = rows * counts[members].sum(axis=0) / rows[members].sum()
     # Only those that use a label can be its standard, so erasers cannot hide each other.
     users = members[:, None] * np.minimum(counts / (usual + TINY), 1) + 1e-3
-    hidden, error = _hidden_rows(evidence, users)
+    hidden, error = _hidden_rows(statistics, users)
 
     sigmas = np.full(counts.shape, max(SIGMAS, np.sqrt(2 * np.log(counts.size))) + 0.5)
     lacking = plausible[:, None] & (counts < LEAST_ERASED * usual)
@@ -37,19 +37,20 @@ def erasure(evidence: SourceStatistics, members: Array, plausible: Array) -> Arr
     return np.asarray(np.square((hidden / needed).max(axis=1).clip(0)))
 
 
-def _hidden_rows(evidence: SourceStatistics, users: Array) -> tuple[Array, Array]:
+def _hidden_rows(statistics: SourceStatistics, users: Array) -> tuple[Array, Array]:
     """(sources, classes): how many rows of a class carry other labels, and the standard error.
 
     `users` weighs each source in the standard for each class.
     """
-    counts, others = evidence.counts, 1 - np.eye(users.shape[1])
+    counts, others = statistics.counts, 1 - np.eye(users.shape[1])
     seen = counts.T @ users + TINY  # (labels, classes), as are the means and variances
     means, squares = (
-        np.einsum("sk,syk->yk", users, part) / seen for part in (evidence.sums, evidence.squares)
+        np.einsum("sk,syk->yk", users, part) / seen
+        for part in (statistics.sums, statistics.squares)
     )
     variances = np.maximum(squares - means**2, 0)
     expected = counts @ (means * others)
-    surplus = np.einsum("syk,yk->sk", evidence.sums, others) - expected
+    surplus = np.einsum("syk,yk->sk", statistics.sums, others) - expected
 
     # Each hidden row adds `lead` to the surplus, if the model knows the class at all.
     lead = means.diagonal() - expected / np.maximum(counts @ others, 1)

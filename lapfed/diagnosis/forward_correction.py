@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from lapfed import Array
+from lapfed.utils.arrays import Array
 
 
 def losses_through(outputs: Tensor, likelihood: Array, prior_ratio: Array) -> Tensor:

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lapfed import Array
+from lapfed.utils.arrays import Array
 
 from .statistics import SIGMAS, TINY, SourceStatistics
 
@@ -19,17 +19,17 @@ ENOUGH_ROWS = 20
 class InputMap:
     """Each source as a point, which another class mix or wrong labels do not move."""
 
-    def __init__(self, evidence: SourceStatistics) -> None:
-        self._evidence = evidence
-        cells, rows = evidence.trait_counts[:, :-1], evidence.trait_counts[:, -1]
-        means = evidence.trait_sums[:, -1] / (rows[:, None] + TINY)
-        variances = evidence.trait_squares / (rows[:, None] + TINY) - means**2
+    def __init__(self, statistics: SourceStatistics) -> None:
+        self._statistics = statistics
+        cells, rows = statistics.trait_counts[:, :-1], statistics.trait_counts[:, -1]
+        means = statistics.trait_sums[:, -1] / (rows[:, None] + TINY)
+        variances = statistics.trait_squares / (rows[:, None] + TINY) - means**2
         unit = np.sqrt(np.maximum(np.median(variances, axis=0), 1e-3 * means.var(axis=0)) + TINY)
         self._spread = np.clip((variances / unit**2).sum(axis=1) / max(len(unit), 1), 0.05, None)
 
         # Directions in which the classes of one source differ from each other are damped.
         counts = cells.sum(axis=0)[:, None] + TINY
-        classes = (evidence.trait_sums[:, :-1].sum(axis=0) - cells.T @ means) / counts / unit
+        classes = (statistics.trait_sums[:, :-1].sum(axis=0) - cells.T @ means) / counts / unit
         between = classes.T @ (classes * counts / counts.sum())
         damping = np.linalg.inv(np.eye(len(unit)) + between / 0.01)
         self._points = means / unit @ damping
@@ -46,7 +46,7 @@ class InputMap:
 
     def unlike(self, members: Array, distance: float) -> Array:
         """Whether each source lies that far from most of the `members`' rows."""
-        rows = self._evidence.counts[members].sum(axis=1)
+        rows = self._statistics.counts[members].sum(axis=1)
         return np.asarray((self._distances[:, members] > distance**2) @ rows > rows.sum() / 2)
 
     def domains(self, sources: Array, distance: float) -> list[Array]:
@@ -61,7 +61,7 @@ class InputMap:
 
     def share_in(self, mixture: int, part: Array, rest: Array) -> float:
         """How much of one source is like `part`, were it a mixture of `part` and `rest`."""
-        rows = self._evidence.counts.sum(axis=1)
+        rows = self._statistics.counts.sum(axis=1)
         end, start = (np.average(self._points[s], axis=0, weights=rows[s]) for s in (part, rest))
         way = end - start
         return float((self._points[mixture] - start) @ way / (way @ way + TINY))
@@ -74,7 +74,9 @@ class InputMap:
 
     def best_kind(self, candidates: Array) -> Array:
         """The sources whose inputs are like those of the candidate with the lowest loss."""
-        excess, error, _ = self._excess_loss(np.ones(len(candidates), bool), self._evidence.losses)
+        excess, error, _ = self._excess_loss(
+            np.ones(len(candidates), bool), self._statistics.losses
+        )
         leader = np.where(candidates, excess + SIGMAS * error, np.inf).argmin()
         return np.asarray(self._distances[leader] <= FOREIGN**2)
 
@@ -88,7 +90,9 @@ class InputMap:
             alike = self._distances <= FOREIGN**2
             loners = np.count_nonzero(alike.sum(axis=1) == 1)
             margin = WIDE_LOSS_MARGIN if loners > max(2, len(alike) / 2) else LOSS_MARGIN
-            kinds = np.tensordot(alike[np.ix_(foreign, foreign)], self._evidence.losses[foreign], 1)
+            kinds = np.tensordot(
+                alike[np.ix_(foreign, foreign)], self._statistics.losses[foreign], 1
+            )
             excess, error, usual = self._excess_loss(members, kinds)
             suspicion[foreign] = excess / np.maximum(margin * usual + 0.01, SIGMAS * error)
         return suspicion
@@ -98,7 +102,7 @@ class InputMap:
 
         Labels count about alike, so that a model's leaning towards some classes cancels out.
         """
-        theirs, total, squares = self._evidence.losses[members].sum(axis=0).T + TINY
+        theirs, total, squares = self._statistics.losses[members].sum(axis=0).T + TINY
         own = losses[:, :, 0] + TINY
         usual, rows = total / theirs, 1 / (1 / own + 1 / theirs)
         weights = rows / (rows + ENOUGH_ROWS)

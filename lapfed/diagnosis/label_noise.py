@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lapfed import Array
+from lapfed.utils.arrays import Array
 
 from .erased_classes import erasure
 from .input_shift import ODD, InputMap
@@ -29,9 +29,9 @@ RARE = 0.2
 class Reference:
     """What a model's outputs, and the inputs, look like for each class at some sources."""
 
-    def __init__(self, evidence: SourceStatistics, members: Array) -> None:
+    def __init__(self, statistics: SourceStatistics, members: Array) -> None:
         self.members = members
-        pooled = evidence.pooled(np.where(members, 1, OTHERS_WEIGHT))
+        pooled = statistics.pooled(np.where(members, 1, OTHERS_WEIGHT))
         self.counts = counts = pooled.counts + TINY
         self.means = pooled.sums / counts[:, None]
         classes = len(counts)
@@ -40,7 +40,7 @@ class Reference:
         within += np.eye(classes) * (1e-4 * within.trace() + 1e-9 * total) / classes
 
         # Stray labels look like a mix of the real classes, and would blur those classes' shares.
-        rows = evidence.counts.sum(axis=0)
+        rows = statistics.counts.sum(axis=0)
         lead = self.means.diagonal() - pooled.sums.sum(axis=0) / counts.sum()
         is_faint = (rows < RARE * rows[rows > 0].mean()) & (lead < np.sqrt(within.diagonal()))
         seen = (rows >= FEWEST_IN_A_SUM) & ~is_faint
@@ -75,7 +75,7 @@ class Reference:
 class Diagnosis:
     """Each source, measured against a reference."""
 
-    evidence: SourceStatistics
+    statistics: SourceStatistics
     reference: Reference
     inputs: InputMap
     foreign: Array
@@ -83,7 +83,7 @@ class Diagnosis:
 
     @cached_property
     def rows(self) -> Array:
-        return np.asarray(self.evidence.counts.sum(axis=1))
+        return np.asarray(self.statistics.counts.sum(axis=1))
 
     @property
     def max_z(self) -> float:
@@ -92,12 +92,12 @@ class Diagnosis:
 
     @cached_property
     def label_mix(self) -> Array:
-        return np.asarray(self.evidence.counts / self.rows[:, None])
+        return np.asarray(self.statistics.counts / self.rows[:, None])
 
     @cached_property
     def wrong(self) -> Array:
         """(sources, labels): how many labels are wrong, beyond the reference's share."""
-        return self.reference.wrongness(self.evidence.sums, self.evidence.counts)
+        return self.reference.wrongness(self.statistics.sums, self.statistics.counts)
 
     @cached_property
     def error_rate(self) -> Array:
@@ -114,7 +114,7 @@ class Diagnosis:
     @cached_property
     def class_mix(self) -> Array:
         """(sources, classes): the shares of the true classes."""
-        mean = self.evidence.sums.sum(axis=1) / self.rows[:, None]
+        mean = self.statistics.sums.sum(axis=1) / self.rows[:, None]
         surplus = mean - self.label_mix @ self.reference.means
         return _onto_simplex(self.label_mix + surplus @ self.reference.unmixing)
 
@@ -127,7 +127,7 @@ class Diagnosis:
         """The error rate over the best source's, on the labels that the two share."""
         doubt = self.standard_error * self.max_z
         best = np.where(self.foreign, np.inf, self.error_rate + doubt).argmin()
-        rates = self.wrong[best] / np.maximum(self.evidence.counts[best], 1) + doubt[best]
+        rates = self.wrong[best] / np.maximum(self.statistics.counts[best], 1) + doubt[best]
         shared = np.minimum(self.label_mix, self.label_mix[best])
         return np.asarray(self.error_rate - np.minimum(shared @ rates, 0))
 
@@ -136,7 +136,9 @@ class Diagnosis:
         """As a multiple of what it takes to be flagged."""
         by_labels = self.excess / np.maximum(MARGIN, max(SIGMAS, self.max_z) * self.standard_error)
         by_inputs = self.inputs.suspicion(self.reference.members, self.foreign)
-        by_erasure = erasure(self.evidence, self.reference.members, ~self.foreign & (by_labels < 1))
+        by_erasure = erasure(
+            self.statistics, self.reference.members, ~self.foreign & (by_labels < 1)
+        )
         return np.asarray(np.max([by_labels, by_erasure, by_inputs], axis=0))
 
     def joint(self, source: int) -> Array:
@@ -144,9 +146,9 @@ class Diagnosis:
 
         It is shrunk towards evenly spread mistakes, by as much as chance explains (James–Stein).
         """
-        counts, mix = self.evidence.counts[source], self.label_mix[source]
+        counts, mix = self.statistics.counts[source], self.label_mix[source]
         classes, reference, right = self.class_mix[source], self.reference, np.eye(len(mix))
-        surplus = self.evidence.sums[source] - counts[:, None] * reference.means
+        surplus = self.statistics.sums[source] - counts[:, None] * reference.means
         measured = right + surplus @ reference.unmixing / np.maximum(counts, 1)[:, None]
         redrawn = np.clip(self.error_rate[source] / (1 - mix @ classes + TINY), 0, 1)
         even = (1 - redrawn) * right + redrawn * classes
@@ -157,17 +159,17 @@ class Diagnosis:
         return np.asarray(mix[:, None] * _onto_simplex(even + kept * (measured - even)))
 
 
-def diagnose(evidence: SourceStatistics, start: Array, trusted_sources: Array) -> Diagnosis:
+def diagnose(statistics: SourceStatistics, start: Array, trusted_sources: Array) -> Diagnosis:
     """Measure all sources against `start`, then against those that looked best, and so on.
 
     `trusted_sources` are known to be clean. If there are any, the search starts from them alone.
     """
-    inputs = InputMap(evidence)
+    inputs = InputMap(statistics)
     members = trusted_sources if trusted_sources.any() else start if start.any() else ~start
     foreign = ~inputs.best_kind(members) & ~trusted_sources
     members = members & ~foreign
     for _ in range(5):
-        diagnosis = Diagnosis(evidence, Reference(evidence, members), inputs, foreign)
+        diagnosis = Diagnosis(statistics, Reference(statistics, members), inputs, foreign)
         suspicion = np.where(foreign, np.inf, diagnosis.suspicion)
         members = trusted_sources | (suspicion <= max(0.5, suspicion.min()))
         if np.array_equal(members, diagnosis.reference.members):

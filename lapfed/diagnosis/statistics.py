@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from lapfed import Array
+from lapfed.utils.arrays import Array
 
 SIGMAS = 3.0
 """How many standard errors make a difference real."""

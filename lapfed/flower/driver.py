@@ -1,7 +1,6 @@
 """Drive a Flower strategy through lapfed's rounds."""
 
 from collections.abc import Iterable
-from math import prod
 
 import numpy as np
 from flwr.app import Array as FlowerArray
@@ -9,7 +8,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDic
 from flwr.serverapp.strategy import Strategy
 
 from lapfed.interfaces.strategy import Round
-from lapfed.utils.arrays import Array
+from lapfed.utils.arrays import Array, from_vector, to_vector
 from lapfed.utils.trees import Tree
 
 from .fake_grid import grid_of, seeded_globals
@@ -72,16 +71,13 @@ class FlowerDriver:
         return RecordDict({"metrics": MetricRecord({count: int(self._sizes[source]), **values})})
 
     def _record(self, vector: Array) -> ArrayRecord:
-        pieces = np.split(vector, np.cumsum([prod(shape) for shape in self._layout.values()])[:-1])
-        shaped = zip(self._layout.items(), pieces, strict=True)
-        return ArrayRecord(
-            {name: FlowerArray(piece.reshape(shape)) for (name, shape), piece in shaped}
-        )
+        arrays = from_vector(vector, self._layout)
+        return ArrayRecord({name: FlowerArray(array) for name, array in arrays.items()})
 
     def _vector(self, record: ArrayRecord) -> Array:
         # Some strategies rename the tensors to their positions.
         names = self._layout if record.keys() == self._layout.keys() else record
-        return np.concatenate([record[name].numpy().ravel() for name in names], dtype=np.float32)
+        return to_vector(record[name].numpy() for name in names).astype(np.float32)
 
 
 def _by_source(messages: Iterable[Message]) -> dict[int, Message]:

@@ -12,6 +12,7 @@ from flwr.common.constant import ErrorCode
 from lapfed.data.corrupted_dataset import StandaloneCorruption
 from lapfed.errors import InputError
 from lapfed.interfaces.corruption import Attack
+from lapfed.utils.arrays import from_vector, to_vector
 from lapfed.utils.rng import stream
 
 from .replies import partition_id
@@ -82,10 +83,7 @@ class CorruptionMod:
             k not in before or before[k].shape != after[k].shape for k in weights
         ):
             raise InputError(f"{name} needs a reply that holds the float arrays that were sent")
-        start, end = (
-            np.concatenate([model[key].numpy().ravel() for key in weights])
-            for model in (before, after)
-        )
+        start, end = (to_vector(m[key].numpy() for key in weights) for m in (before, after))
         honest = end - start
         attack = Attack(honest[None].copy(), attackers=1, sources=1, rng=rng)
         update = self._corruption.update(honest.copy(), attack)
@@ -94,9 +92,8 @@ class CorruptionMod:
         if np.array_equal(update, honest):
             log(WARNING, "%s left the update as it was", name)
         attacked = after.copy()
-        ends = np.cumsum([np.prod(after[key].shape, dtype=int) for key in weights])
-        for key, piece in zip(weights, np.split(start + update, ends[:-1]), strict=True):
-            attacked[key] = FlowerArray(piece.reshape(after[key].shape).astype(after[key].dtype))
+        for key, array in from_vector(start + update, {k: after[k].shape for k in weights}).items():
+            attacked[key] = FlowerArray(array.astype(after[key].dtype))
         return attacked
 
 

@@ -44,10 +44,10 @@ def answers_repair(app: ClientApp) -> Callable[[Examination], Examination]:
                 )
             if y.dtype.kind not in "iu" or not np.isin(y, range(outputs.shape[1])).all():
                 raise InputError(f"labels must be whole numbers from 0 to {outputs.shape[1] - 1}")
-            evidence = SourceStatistics.of(
+            statistics = SourceStatistics.of(
                 outputs, y, sketch(x), label_separation(x, y, outputs.shape[1])
             )
-            return reply_with({"evidence": vars(evidence)}, len(y), message, context)
+            return reply_with({"statistics": vars(statistics)}, len(y), message, context)
 
         return examination
 
@@ -57,13 +57,13 @@ def answers_repair(app: ClientApp) -> Callable[[Examination], Examination]:
 def repair_loss(message: Message) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:
     """The loss to train with in this round: called like `cross_entropy(logits, labels)`."""
     sent = message.content.config_records.get(ACTION, ConfigRecord())
-    chart = RepairState.blank(np.ones(1))
+    repairs = RepairState.blank(np.ones(1))
 
     def loss(outputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         y, classes = labels.cpu().numpy(), outputs.shape[1]
-        return torch.mean(losses_through(outputs, *chart.for_rows(y * 0, y, classes)))
+        return torch.mean(losses_through(outputs, *repairs.for_rows(y * 0, y, classes)))
 
-    noise = chart.noise["0"] = {name: np.array(values) for name, values in sent.items()}
+    noise = repairs.noise[0] = {name: np.array(values) for name, values in sent.items()}
     if "confusion" in noise:
         noise["confusion"] = noise["confusion"].reshape(round(noise["confusion"].size ** 0.5), -1)
     return loss
@@ -86,7 +86,7 @@ class FedRepair(WeightedFedAvg):
         if not all(isinstance(name, int | np.integer) for name in self._trusted):
             raise InputError(f"trusted must list node ids or partition ids, not {self._trusted}")
         self._anchors: set[int] = set()
-        self._chart = RepairState.blank(np.zeros(0))
+        self._repairs = RepairState.blank(np.zeros(0))
         self._places: dict[int, int] = {}
         self._beginning: tuple[ArrayRecord, int] | None = None
 
@@ -105,7 +105,7 @@ class FedRepair(WeightedFedAvg):
             self._review(self._asked, arrays, grid)
         if self._beginning:
             initial, rounds = self._beginning
-            if self._chart.is_worth_starting_over((server_round - 1) / rounds):
+            if self._repairs.is_worth_starting_over((server_round - 1) / rounds):
                 arrays = initial
         shared: dict[str, Any] = {self.arrayrecord_key: arrays, self.configrecord_key: config}
         return [
@@ -118,7 +118,7 @@ class FedRepair(WeightedFedAvg):
         for node in self._answers:
             self._places.setdefault(node, len(self._places))
         sizes: Array = np.array([self._answers[node]["rows"] for node in self._places])
-        self._chart = self._chart.grown(sizes)
+        self._repairs = self._repairs.grown(sizes)
         self._publish()
 
     def _trusted_nodes(self, grid: Grid) -> set[int]:
@@ -145,17 +145,19 @@ class FedRepair(WeightedFedAvg):
     def _review(self, nodes: list[int], arrays: ArrayRecord, grid: Grid) -> None:
         answered = self._query(ACTION, RecordDict({"arrays": arrays}), nodes, grid)
         places = self._places
-        evidence = {places[n]: SourceStatistics(**self._answers[n]["evidence"]) for n in answered}
+        statistics = {
+            places[n]: SourceStatistics(**self._answers[n]["statistics"]) for n in answered
+        }
         trusted_sources = {places[n] for n in answered if n in self._anchors}
-        self._chart.review(evidence, trusted_sources, apart=True)
+        self._repairs.review(statistics, trusted_sources, apart=True)
         self._publish()
 
     def _publish(self) -> None:
-        chart, nodes = self._chart, list(self._places)
-        self.weights = dict(zip(nodes, chart.shares().tolist(), strict=True))
-        self.error_rates = dict(zip(nodes, chart.error_rate.tolist(), strict=True))
-        self.flagged = {node for node, place in self._places.items() if chart.flagged[place]}
+        repairs, nodes = self._repairs, list(self._places)
+        self.weights = dict(zip(nodes, repairs.shares().tolist(), strict=True))
+        self.error_rates = dict(zip(nodes, repairs.error_rate.tolist(), strict=True))
+        self.flagged = {node for node, place in self._places.items() if repairs.flagged[place]}
 
     def _noise(self, node: int) -> ConfigRecord:
-        noise = self._chart.noise.get(str(self._places[node]), {})
+        noise = self._repairs.noise.get(self._places[node], {})
         return ConfigRecord({name: values.ravel().tolist() for name, values in noise.items()})

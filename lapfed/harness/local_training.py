@@ -21,6 +21,7 @@ from lapfed.utils.arrays import Array
 from lapfed.utils.rng import stream
 from lapfed.utils.trees import Tree
 
+from .messages import PerSource
 from .source_statistics import examine
 from .stack import Stack
 
@@ -36,7 +37,7 @@ class LocalTraining:
         self._prepared: dict[int, tuple[Network, Optimizer]] = {}
 
     def fit(
-        self, models: Array, rows_by_source: RowsBySource, epoch: int, per_source: dict[int, Tree]
+        self, models: Array, rows_by_source: RowsBySource, epoch: int, per_source: PerSource
     ) -> list[Tree]:
         """Each source's models after its local epochs, and whatever else it must hand back."""
         width, training = self._stack.width, self._stack.training
@@ -44,13 +45,13 @@ class LocalTraining:
         optimizer.reset()
         batchers = list(self._batchers(rows_by_source))
         spec, sites = LossSpec(training.loss), {}
-        for batcher, _ in batchers if per_source else ():
+        for batcher, _ in batchers if any(per_source.values()) else ():
             own, outputs = (
                 per_source.get(batcher.source, {}),
                 cache(partial(predict, network, batcher)),
             )
             for in_group, place in enumerate(range(batcher.members.start, batcher.members.stop)):
-                sent = own.get(str(place % width), {})
+                sent = own.get(place % width, {})
                 if "optimizer" in sent:
                     optimizer.load(place, sent["optimizer"])
                 if "payload" in sent:
@@ -76,7 +77,7 @@ class LocalTraining:
             for part in np.split(network.models(), len(rows_by_source))
         ]
         for place in range(network.width) if training.keep_optimizer else sites:
-            back = replies[place // width]["members"][str(place % width)] = {}
+            back = replies[place // width]["members"][place % width] = {}
             if training.keep_optimizer:
                 back["optimizer"] = optimizer.state(place)
             if place in sites:
@@ -96,7 +97,10 @@ class LocalTraining:
 
     def examine(self, models: Array, rows_by_source: RowsBySource) -> list[Tree]:
         network, _ = self._prepare(models, 1)
-        return [examine(self._stack, network, versions) for versions in rows_by_source.values()]
+        return [
+            {"members": examine(self._stack, network, versions)}
+            for versions in rows_by_source.values()
+        ]
 
     def _register_hooks(self, place: int, site: Site, spec: LossSpec) -> None:
         strategy = cast(Federated[Any], self._stack.runs[place % self._stack.width].strategy)

@@ -7,6 +7,8 @@ from typing import Literal
 from lapfed.utils.trees import Tree
 
 RequestKind = Literal["describe", "rows", "answer", "examine", "fit", "loss"]
+PerSource = dict[int, dict[int, Tree]]
+"""Payloads by source, and then by member of the stack."""
 
 
 @dataclass(frozen=True)
@@ -14,8 +16,8 @@ class Request:
     kind: RequestKind
     epoch: int = 0
     body: Tree = field(default_factory=dict)
-    per_source: dict[int, Tree] = field(default_factory=dict)
-    """By source and member. The server keeps it, so that any worker can be any source."""
+    per_source: PerSource = field(default_factory=dict)
+    """The server keeps each source's state, so that any worker can be any source."""
 
     def for_sources(self, sources: Sequence[int]) -> "Request":
         """The request as it is sent to these sources."""

@@ -16,6 +16,7 @@ from lapfed.interfaces.strategy import Mixed
 from lapfed.training.architecture import Architecture
 from lapfed.utils.limits import check_memory
 
+from .aggregation import needs_all_models
 from .stack import Member, Stack
 
 CORRUPT_BYTES = 600e6  # the corrupted inputs that one stack may hold
@@ -98,12 +99,9 @@ def _models_held(run: Run) -> float:
     """At once, by the server. A plain average needs no more than one."""
     if not run.is_federated:
         return 1
-    needs_all = any(map(run.strategy.overrides, ("aggregate", "collect"))) or any(
-        corruption.overrides("update") for corruption in run.conditions.corruptions
-    )
     sources = run.conditions.partition.sources
     kept = (run.training.shared_optimizers or sources) * run.training.keep_optimizer
-    return 1 + 5 * needs_all * sources * run.training.participation + 2 * kept
+    return 1 + 5 * needs_all_models(run) * sources * run.training.participation + 2 * kept
 
 
 def estimated_seconds(stack: Stack, dataset: Dataset) -> float:

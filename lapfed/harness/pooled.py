@@ -1,13 +1,15 @@
 """Pooled training: the server gathers the sources' rows, and trains on them itself."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
+from torch import Tensor
 
 from lapfed.interfaces.dataset import Inputs, Rows
-from lapfed.interfaces.strategy import Mixed, Pooled
+from lapfed.interfaces.strategy import Minibatch, Mixed, Pooled, State
 from lapfed.training.batches import Batch, SourceBatcher, Step
 from lapfed.training.loop import LossSpec, train
 from lapfed.training.network import Network
@@ -17,7 +19,7 @@ from lapfed.utils.rng import stream
 from lapfed.utils.trees import Tree
 
 from .messages import Ask, Request
-from .run_state import RunState, trusted_as_source
+from .run_state import RunState, repeated_trusted_rows
 from .source_statistics import StatisticsReview, examine
 from .stack import SeedGroup, Stack
 
@@ -27,14 +29,12 @@ class PooledTraining:
 
     disclosed = "rows"
 
-    def __init__(
-        self, stack: Stack, run_states: list[RunState], network: Network, ask: Ask
-    ) -> None:
-        self._stack, self._run_states, self._network, self._ask = stack, run_states, network, ask
+    def __init__(self, stack: Stack, states: list[RunState], network: Network, ask: Ask) -> None:
+        self._stack, self._states, self._network, self._ask = stack, states, network, ask
         self._optimizer = make_optimizer(network, stack.training)
         self._new_optimizer = self._optimizer.state(0)
-        self._reviews = StatisticsReview(stack, run_states, network)
-        self._strategies = [cast(Pooled[Any], run_state.strategy) for run_state in run_states]
+        self._reviews = StatisticsReview(stack, states, network)
+        self._strategies = [cast(Pooled[Any], run_state.strategy) for run_state in states]
         self._phases = {e for c in stack.conditions for e in c.phases(stack.training.epochs)}
         self._watched = [stack.training.trace or s.overrides("weigh") for s in self._strategies]
         self._rows_by_source: list[list[Rows]] = []
@@ -52,20 +52,24 @@ class PooledTraining:
             ]
         if epoch and self._reviews.members:
             findings = (examine(self._stack, self._network, rows) for rows in self._rows_by_source)
-            for member in self._reviews.review(enumerate(findings), epoch):
+            for member in self._reviews.review(dict(enumerate(findings)), epoch):
                 self._optimizer.load(member, self._new_optimizer)
         pairs = zip(self._stack.seed_groups, self._batchers, strict=True)
         seed_groups = [self._batches(seed_group, batchers, epoch) for seed_group, batchers in pairs]
         reweigh = self._reweigh if any(self._watched) else None
         spec = LossSpec(self._stack.training.loss, source_ids=self._origins, reweigh=reweigh)
         for member, strategy in enumerate(self._strategies):
-            state = self._run_states[member].state
+            state = self._states[member].state
             if strategy.overrides("objective"):
-                spec.objectives[member] = partial(strategy.objective, state)
+                spec.objectives[member] = partial(self._objective, strategy, state)
             for source in self._stack.sources if strategy.overrides("label_noise") else ():
                 if noise := strategy.label_noise(state, source):
                     spec.noise[member, source] = noise
         train(self._network, self._optimizer, seed_groups, spec)
+
+    def _objective(self, strategy: Pooled[Any], state: State, batch: Minibatch) -> Tensor | None:
+        is_trusted = np.array_equal(batch.source, self._stack.trusted_id)
+        return strategy.objective(state, replace(batch, source=None) if is_trusted else batch)
 
     def state(self) -> Tree:
         return {"optimizers": [self._optimizer.state(m) for m in range(self._stack.width)]}
@@ -78,8 +82,7 @@ class PooledTraining:
         self, seed_group: SeedGroup, rows_by_source: list[list[Rows]]
     ) -> list[SourceBatcher]:
         """A view of each source, and lastly of the trusted rows."""
-        trusted = trusted_as_source(self._run_states[seed_group.members.start].split)
-        everything = [*rows_by_source, [trusted] * self._stack.width]
+        everything = [*rows_by_source, repeated_trusted_rows(self._states)]
         return [
             SourceBatcher(s, seed_group.members, rows[seed_group.members])
             for s, rows in enumerate(everything)
@@ -106,11 +109,12 @@ class PooledTraining:
         return (next(passes[source]) for source in batch_order(counts, rng) if source in passes)
 
     def _multipliers(self, member: int, counts: Array, epoch: int) -> Array:
-        run_state = self._run_states[member]
+        run_state = self._states[member]
         if run_state.error:
             return np.zeros(len(counts))
-        wanted = self._strategies[member].multipliers(run_state.state, read_only(counts))
-        return np.asarray(wanted * np.append(run_state.usable[epoch], True))
+        strategy, batches = self._strategies[member], read_only(counts[:-1])
+        wanted, trusted = strategy.multipliers(run_state.state, batches, counts[-1])
+        return np.append(wanted * run_state.usable[epoch], trusted)
 
     def _reweigh(self, step: Step, losses: Array) -> None:
         for batch in step.batches:
@@ -118,8 +122,8 @@ class PooledTraining:
             sums = losses[batch.members, :rows].sum(axis=1).tolist()
             for member, total in enumerate(sums, batch.members.start):
                 if self._watched[member] and step.scale[member, 0]:
-                    run_state, loss, factor = self._run_states[member], total / rows, 1.0
-                    if source < len(run_state.sizes):
+                    run_state, loss, factor = self._states[member], total / rows, 1.0
+                    if source != self._stack.trusted_id:
                         factor = self._strategies[member].weigh(run_state.state, source, loss)
                     if factor is None:
                         raise TypeError(f"{run_state.strategy.name}: `weigh` must return a number")
@@ -132,12 +136,10 @@ class PooledTraining:
 class MixedTraining(PooledTraining):
     """Each step trains on rows drawn from all sources."""
 
-    def __init__(
-        self, stack: Stack, run_states: list[RunState], network: Network, ask: Ask
-    ) -> None:
-        super().__init__(stack, run_states, network, ask)
+    def __init__(self, stack: Stack, states: list[RunState], network: Network, ask: Ask) -> None:
+        super().__init__(stack, states, network, ask)
         self._watched = [True]
-        for member, run_state in enumerate(run_states):
+        for member, run_state in enumerate(states):
             positions = np.concatenate([np.arange(size) for size in run_state.sizes])
             self._origins[member] = np.repeat(stack.sources, run_state.sizes), positions
 
@@ -160,7 +162,7 @@ class MixedTraining(PooledTraining):
     ) -> Iterator[Batch]:
         self._epoch = epoch
         rng = stream(seed_group.conditions.seed, "mixed batches", epoch=epoch)
-        alive = np.array([not c.error for c in self._run_states[seed_group.members]], np.float32)
+        alive = np.array([not c.error for c in self._states[seed_group.members]], np.float32)
         size = self._stack.training.batch_size
         return batchers[0].batches(self._network.device, size, rng, shuffle=True, multipliers=alive)
 
@@ -168,7 +170,7 @@ class MixedTraining(PooledTraining):
         for batch in step.batches:
             owners, rows = self._origins[batch.members.start][0][batch.rows], len(batch.rows)
             for member in range(batch.members.start, batch.members.stop):
-                run_state, scale = self._run_states[member], step.scale[member, :rows]
+                run_state, scale = self._states[member], step.scale[member, :rows]
                 if scale[0]:
                     strategy = cast(Mixed[Any], self._strategies[member])
                     usable = run_state.usable[self._epoch][owners]

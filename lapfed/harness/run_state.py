@@ -52,7 +52,7 @@ class RunState:
         if not isinstance(self.state, State):
             raise TypeError(f"{run.strategy.name}: `init` must return a lapfed.State")
         self.state.weights = self.weights.copy()  # `init` may give every run the same array
-        self.site_states: dict[str, Tree] = {}
+        self.site_states: dict[int, Tree] = {}
         """What the strategy's client side remembers at each source."""
         self.history = History()
         self.error = ""
@@ -68,11 +68,8 @@ class RunState:
         return weights
 
     def note_lapse(self, epoch: int, source: int, what: str) -> None:
-        if source == len(self.sizes):
-            self.error = f"diverged in epoch {epoch}: the trusted rows gave {what}"
-        else:
-            self.history.lapses.append((epoch, source, what))
-            self._lapsed[source] = True
+        self.history.lapses.append((epoch, source, what))
+        self._lapsed[source] = True
 
     def end_epoch(self, score: float, model: Array) -> None:
         if self.error:
@@ -129,10 +126,12 @@ class RunState:
         return columns
 
 
-def trusted_as_source(split: Split) -> Rows:
-    """The trusted rows, repeated to the mean source's size so that they get as many steps."""
-    trusted = split.trusted
-    mean_size = sum(map(len, split.sources)) / len(split.sources)
-    repeats = max(1, round(mean_size / len(trusted))) if len(trusted) else 0
-    inputs = Inputs(trusted.inputs.values, np.tile(trusted.inputs.index, repeats))
-    return Rows(inputs, np.tile(trusted.y, repeats))
+def repeated_trusted_rows(states: list[RunState]) -> list[Rows]:
+    """Each run's trusted rows, repeated to the mean source's size to get as many steps."""
+    rows = {}
+    for split in {id(state.split): state.split for state in states}.values():
+        trusted, mean_size = split.trusted, sum(map(len, split.sources)) / len(split.sources)
+        repeats = max(1, round(mean_size / len(trusted))) if len(trusted) else 0
+        inputs = Inputs(trusted.inputs.values, np.tile(trusted.inputs.index, repeats))
+        rows[id(split)] = Rows(inputs, np.tile(trusted.y, repeats))
+    return [rows[id(state.split)] for state in states]

@@ -11,30 +11,28 @@ from .run_state import RunState
 
 
 class Participants(NamedTuple):
-    """Who comes to a round. Arrays over sources have one more entry, for the trusted rows."""
-
     present: Array
+    """For each source, whether it was sampled and can train."""
     attacks: dict[int, list[int]]
     """The attackers, by their corruption's position."""
 
 
-def sample_sources(run_state: RunState, epoch: int) -> Participants:
-    conditions = run_state.run.conditions
-    present, attacks = _sample(run_state, epoch), conditions.attackers_in(epoch)
-    present[:-1] &= run_state.usable[epoch]
+def sample_sources(state: RunState, epoch: int) -> Participants:
+    conditions = state.run.conditions
+    present, attacks = _sample(state, epoch) & state.usable[epoch], conditions.attackers_in(epoch)
     for position in [p for p in attacks if conditions.corruptions[p].absent]:
         present[attacks.pop(position)] = False
     return Participants(present, attacks)
 
 
-def _sample(run_state: RunState, epoch: int) -> Array:
+def _sample(state: RunState, epoch: int) -> Array:
     """The seed's sample for this round, drawn again only if none of it has any weight."""
-    count, counts = len(run_state.sizes), run_state.weights > 0
-    size = max(1, round(run_state.run.training.participation * count))
-    if run_state.error or size == count:
-        return np.append(np.full(count, not run_state.error), False)
-    rng = stream(run_state.run.seed, "sample", epoch=epoch)
+    count, counts = len(state.sizes), state.weights > 0
+    size = max(1, round(state.run.training.participation * count))
+    if state.error or size == count:
+        return np.full(count, not state.error)
+    rng = stream(state.run.seed, "sample", epoch=epoch)
     while True:
         sampled = rng.permutation(count) < size
-        if counts[sampled].any() or not counts.any() or run_state.strategy.overrides("aggregate"):
-            return np.append(sampled, False)
+        if counts[sampled].any() or not counts.any() or state.strategy.overrides("aggregate"):
+            return sampled

@@ -1,10 +1,11 @@
 """Show strategies what the current model makes of each source's rows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from lapfed.interfaces.dataset import Rows
+from lapfed.interfaces.strategy import Findings
 from lapfed.training.batches import SourceBatcher
 from lapfed.training.loop import predict
 from lapfed.training.network import Network
@@ -19,7 +20,7 @@ def examining_members(stack: Stack) -> list[int]:
     return [m for m, run in enumerate(stack.runs) if any(map(run.strategy.overrides, hooks))]
 
 
-def examine(stack: Stack, network: Network, versions: Sequence[Rows]) -> Tree:
+def examine(stack: Stack, network: Network, versions: Sequence[Rows]) -> dict[int, Tree]:
     """By member, its strategy's findings at one source. `versions` has each member's rows there."""
     findings, wanted = {}, examining_members(stack)
     for seed_group, _ in stack.seed_groups:
@@ -32,32 +33,28 @@ def examine(stack: Stack, network: Network, versions: Sequence[Rows]) -> Tree:
                 at = member - span.start
                 if np.isfinite(outputs[at]).all():
                     strategy = stack.runs[member].strategy
-                    findings[str(member)] = strategy.examine(samples[at].private(), outputs[at])
+                    findings[member] = strategy.examine(samples[at].private(), outputs[at])
     return findings
 
 
 class StatisticsReview:
     """The server's side. It is made while the network still holds the initial weights."""
 
-    def __init__(self, stack: Stack, run_states: list[RunState], network: Network) -> None:
-        self._stack, self._run_states, self._network = stack, run_states, network
+    def __init__(self, stack: Stack, states: list[RunState], network: Network) -> None:
+        self._stack, self._states, self._network = stack, states, network
         self.members = examining_members(stack)
         self._initial = network.models()
 
-    def review(self, findings: Iterable[tuple[int, Tree]], epoch: int) -> list[int]:
-        """Hand each strategy its findings by source. Return the members that start over."""
-        stack, by_source, starting_over = self._stack, dict(findings), []
-        trusted = [run_state.split.trusted for run_state in self._run_states]
-        by_source[len(stack.sources)] = examine(stack, self._network, trusted)
+    def review(self, by_source: dict[int, dict[int, Tree]], epoch: int) -> list[int]:
+        """Hand each strategy its findings. Return the members that start over."""
+        stack, starting_over = self._stack, []
+        trusted = examine(stack, self._network, [state.split.trusted for state in self._states])
         for member in self.members:
-            run_state, name = self._run_states[member], str(member)
-            if not run_state.error:
-                usable = np.append(run_state.usable[epoch], True)
-                own = {
-                    s: found[name] for s, found in by_source.items() if name in found and usable[s]
-                }
-                run_state.strategy.review(run_state.state, own)
-                if run_state.strategy.starts_over(run_state.state, epoch / stack.training.epochs):
+            if not (state := self._states[member]).error:
+                usable = (s for s in by_source if member in by_source[s] and state.usable[epoch, s])
+                findings = Findings({s: by_source[s][member] for s in usable}, trusted.get(member))
+                state.strategy.review(state.state, findings)
+                if state.strategy.starts_over(state.state, epoch / stack.training.epochs):
                     starting_over.append(member)
         if starting_over:
             models = self._network.models()

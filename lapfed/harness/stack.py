@@ -76,6 +76,11 @@ class Stack:
         return range(self.runs[0].conditions.partition.sources)
 
     @property
+    def trusted_id(self) -> int:
+        """Stands for the trusted rows where batches and random streams need a source's number."""
+        return len(self.sources)
+
+    @property
     def client_groups(self) -> int:
         return -(-len(self.sources) // self.clients_at_once)
 

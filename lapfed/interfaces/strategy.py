@@ -61,7 +61,7 @@ class State:
 @dataclass(frozen=True)
 class Minibatch:
     source: Any
-    """Its number; for a `Mixed` strategy, an array of each row's."""
+    """Its number, or None for the trusted rows; for a `Mixed` strategy, an array of each row's."""
     rows: Array
     """Positions among the source's rows."""
     outputs: "Tensor"
@@ -73,17 +73,27 @@ class Minibatch:
 class Round:
     epoch: int
     sources: Array
-    """Those that take part, in order. If the trusted rows train, they are one more source."""
+    """Those that take part, in order."""
     model: Array
     """The global model before the round: its parameters and float buffers, as one vector."""
     trainable: Array
     """Which of its values are trainable weights, rather than frozen ones or statistics."""
     rng: np.random.Generator
+    trusted_model: Array | None = None
+    """For `aggregate`: the model trained on the trusted rows, if `trusted_weight` is above 0."""
 
     def updates(self, models: Array) -> Array:
         """Each model's change in the trainable weights, in float64."""
         start = self.model[self.trainable]
-        return np.asarray(np.subtract(models[:, self.trainable], start, dtype=np.float64))
+        return np.asarray(np.subtract(models[..., self.trainable], start, dtype=np.float64))
+
+
+class Findings(dict[int, Tree]):
+    """What `examine` returned at each source, and in `trusted` for the trusted rows, if any."""
+
+    def __init__(self, by_source: dict[int, Tree], trusted: Tree | None = None) -> None:
+        super().__init__(by_source)
+        self.trusted = trusted
 
 
 @dataclass
@@ -169,11 +179,8 @@ class Strategy(Plugin, Generic[S]):
         """
         return {}
 
-    def review(self, state: S, findings: dict[int, Tree]) -> None:
-        """Change the state before each epoch but the first, given `examine`'s findings.
-
-        They come from the sources that take part. Trusted rows count as one more source.
-        """
+    def review(self, state: S, findings: Findings) -> None:
+        """Change the state before each epoch but the first, given the sources that take part."""
 
     def starts_over(self, state: S, done: float) -> bool:
         """Asked after `review`: whether to go on from the initial weights and a new optimiser.
@@ -183,7 +190,7 @@ class Strategy(Plugin, Generic[S]):
         return False
 
     def trusted_weight(self, state: S) -> float:
-        """If above 0, the trusted rows train as one more source, with this weight."""
+        """If above 0, the server trains on its trusted rows too, with this weight."""
         return 0.0
 
     def trust(self, state: S, sizes: Array) -> Array:
@@ -202,14 +209,13 @@ class Strategy(Plugin, Generic[S]):
 class Pooled(Strategy[S]):
     """The server gathers all rows, and trains on one source's batch at a time."""
 
-    def multipliers(self, state: S, batches: Array) -> Array:
-        """This epoch's factor on each source's gradients; at 0 its batches are skipped.
+    def multipliers(self, state: S, batches: Array, trusted_batches: int) -> tuple[Array, float]:
+        """This epoch's factors on the gradients of each source, and of the trusted rows.
 
-        `batches` counts each source's batches in an epoch. The last entry of both arrays is
-        for the trusted rows.
+        At 0, the batches are skipped. The arguments count the batches in an epoch.
         """
         fixed = np.ones_like(state.weights) if self.overrides("weigh") else state.weights
-        return np.append(fixed, self.trusted_weight(state))
+        return fixed, self.trusted_weight(state)
 
     def weigh(self, state: S, source: int, loss: float) -> float:
         """A factor on this batch's gradient, given its mean loss. The optimiser steps anyway."""
@@ -253,8 +259,11 @@ class Federated(Strategy[S]):
     def aggregate(self, state: S, round: Round, models: Array) -> Array:
         """The new global model, from a row for each of `round.sources`."""
         present = np.isin(np.arange(len(state.weights)), round.sources)
-        shares = averaging_shares(state.weights, present, self.trusted_weight(state))[round.sources]
-        return np.asarray(shares @ models) if shares.any() else round.model
+        shares, trusted = averaging_shares(state.weights, present, self.trusted_weight(state))
+        average: Array = shares[round.sources] @ models
+        if round.trusted_model is not None:
+            return average + trusted * round.trusted_model
+        return average if shares.any() else round.model
 
     def select(self, state: S, round: Round) -> Array:
         """Those of `round.sources` that train. The report marks a strategy that leaves any out."""
@@ -278,14 +287,15 @@ class Federated(Strategy[S]):
         return weight_per_row(state.weights, sizes)
 
 
-def averaging_shares(weights: Array, present: Array, trusted_weight: float) -> Array:
-    """Each source's share in a round's average, and lastly the trusted rows'.
+def averaging_shares(weights: Array, present: Array, trusted: float) -> tuple[Array, float]:
+    """The shares in a round's average of each source, and of the trusted rows.
 
     The sources that are present stand for all of them.
     """
     shares = np.where(present, weights, 0.0)
-    shares = np.append(shares * (weights.sum() / (shares.sum() or 1)), trusted_weight)
-    return np.asarray(shares / (shares.sum() or 1), np.float32)
+    shares *= weights.sum() / (shares.sum() or 1)
+    total = float(shares.sum() + trusted) or 1
+    return (shares / total).astype(np.float32), float(trusted / total)
 
 
 def weight_per_row(weights: Array, sizes: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lapfed.utils.arrays import Array
+from lapfed.utils.arrays import Array, from_vector, to_vector
 
 from .batches import Step
 from .device import Device
@@ -43,16 +43,18 @@ class Network(Protocol):
 
 def as_vector(module: nn.Module) -> Array:
     """The module's parameters and buffers, in the order of its `state_dict`."""
-    return torch.cat([t.reshape(-1).float() for t in module.state_dict().values()]).cpu().numpy()
+    return to_vector(tensor.float().cpu().numpy() for tensor in module.state_dict().values())
 
 
 def as_state_dict(vector: Array, like: nn.Module) -> dict[str, Tensor]:
     """Undo `as_vector`."""
     state = like.state_dict()
-    pieces = torch.tensor(vector).split([tensor.numel() for tensor in state.values()])
+    arrays = from_vector(vector, {name: tensor.shape for name, tensor in state.items()})
     return {
-        name: (piece if old.is_floating_point() else piece.round()).view(old.shape).to(old.dtype)
-        for (name, old), piece in zip(state.items(), pieces, strict=True)
+        name: torch.tensor(arrays[name] if old.is_floating_point() else arrays[name].round()).to(
+            old.dtype
+        )
+        for name, old in state.items()
     }
 
 

@@ -1,6 +1,8 @@
 """Names for arrays, and the one way that trees of them are hashed, sent and stored."""
 
 import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,3 +28,14 @@ def digest(*parts: str | Array) -> str:
             hasher.update(f"{part.dtype.str}{part.shape}".encode())
             hasher.update(np.ascontiguousarray(part).data)
     return hasher.hexdigest()[:20]
+
+
+def to_vector(arrays: Iterable[Array]) -> Array:
+    """A model's tensors, end to end."""
+    return np.concatenate([array.ravel() for array in arrays])
+
+
+def from_vector(vector: Array, shapes: Mapping[str, Sequence[int]]) -> dict[str, Array]:
+    """Undo `to_vector`, with views."""
+    pieces = np.split(vector, np.cumsum([prod(shape) for shape in shapes.values()])[:-1])
+    return {name: piece.reshape(shapes[name]) for name, piece in zip(shapes, pieces, strict=True)}

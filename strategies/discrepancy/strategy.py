@@ -90,10 +90,12 @@ class Discrepancy(_DiscrepancyWeighting, Pooled[DiscrepancyState]):
 
     name = "discrepancy"
 
-    def multipliers(self, state: DiscrepancyState, batches: Array) -> Array:
+    def multipliers(
+        self, state: DiscrepancyState, batches: Array, trusted_batches: int
+    ) -> tuple[Array, float]:
         """Make an epoch's batches add up to Σ αᵢ·(mean loss of source i), at the usual scale."""
-        weights = np.append(state.weights, state.trusted)
-        return np.asarray(weights / batches * batches[weights > 0].sum())
+        steps = batches[state.weights > 0].sum() + trusted_batches * (state.trusted > 0)
+        return state.weights / batches * steps, state.trusted / trusted_batches * steps
 
 
 class FedDiscrepancy(_DiscrepancyWeighting, Federated[DiscrepancyState]):

@@ -26,19 +26,19 @@ class RepairLoss(nn.Module):
             raise ValueError(f"rows should be the number of rows in an epoch, not {rows}")
         self._rows, self._trusted = rows, set(trusted)
         self._positions: dict[Hashable, int] = {}
-        self._chart = RepairState.blank(np.zeros(0))
+        self._repairs = RepairState.blank(np.zeros(0))
         self._seen: list[tuple[Array, ...]] = []
         self._count = 0
 
     @property
     def flagged(self) -> set[Hashable]:
         """The sources that are being repaired or left out."""
-        return {name for name, flag in self._by_name(self._chart.flagged).items() if flag}
+        return {name for name, flag in self._by_name(self._repairs.flagged).items() if flag}
 
     @property
     def error_rates(self) -> dict[Hashable, float]:
         """Each source's estimated share of wrong labels, beyond that of the best sources."""
-        return self._by_name(self._chart.error_rate)
+        return self._by_name(self._repairs.error_rate)
 
     def forward(
         self,
@@ -60,8 +60,8 @@ class RepairLoss(nn.Module):
         if not 0 <= y.min() <= y.max() < classes:
             raise ValueError(f"labels must run from 0 to {classes - 1}")
         positions = self._place(names)
-        losses = losses_through(outputs.float(), *self._chart.for_rows(positions, y, classes))
-        loss = (losses * losses.new_tensor(self._chart.worth[positions] > 0)).mean()
+        losses = losses_through(outputs.float(), *self._repairs.for_rows(positions, y, classes))
+        loss = (losses * losses.new_tensor(self._repairs.worth[positions] > 0)).mean()
         traits = np.zeros((len(y), 0)) if inputs is None else sketch(_as_array(inputs))
         self._remember(positions, _as_array(outputs).copy(), y, traits)
         return loss
@@ -70,8 +70,8 @@ class RepairLoss(nn.Module):
         known = self._positions
         plain = (name.item() if hasattr(name, "item") else name for name in names)
         positions = np.array([known.setdefault(name, len(known)) for name in plain])
-        if len(known) > len(self._chart.sizes):
-            self._chart = self._chart.grown(np.ones(len(known)))
+        if len(known) > len(self._repairs.sizes):
+            self._repairs = self._repairs.grown(np.ones(len(known)))
         return positions
 
     def _remember(self, sources: Array, outputs: Array, labels: Array, traits: Array) -> None:
@@ -82,22 +82,23 @@ class RepairLoss(nn.Module):
             return
         sources, outputs, labels, traits = map(np.concatenate, zip(*self._seen, strict=True))
         self._seen, self._count = [], 0
-        evidence = {
+        statistics = {
             source: SourceStatistics.of(outputs[rows], labels[rows], traits[rows])
             for source, rows in rows_by_source(sources).items()
         }
-        self._chart.sizes = np.bincount(sources, minlength=len(self._positions))
+        self._repairs.sizes = np.bincount(sources, minlength=len(self._positions))
         trusted_sources = {
             place for name, place in self._positions.items() if name in self._trusted
         }
-        self._chart.review(evidence, trusted_sources, apart=False)
+        self._repairs.review(statistics, trusted_sources, apart=False)
 
     def _by_name(self, values: Array) -> dict[Hashable, Any]:
         return dict(zip(self._positions, values.tolist(), strict=True))
 
     def get_extra_state(self) -> dict[str, Any]:
         """No NumPy arrays, so that `torch.load` accepts it with `weights_only`."""
-        state = {"chart": vars(self._chart), "seen": self._seen}
+        noise = {str(source): own for source, own in self._repairs.noise.items()}
+        state = {"chart": vars(self._repairs) | {"noise": noise}, "seen": self._seen}
         converted = _converted(state, np.ndarray, torch.tensor)
         return {"format": FORMAT, "sources": list(self._positions), **converted}
 
@@ -106,7 +107,8 @@ class RepairLoss(nn.Module):
             raise ValueError(f"this state has format {state['format']}; upgrade lapfed to load it")
         state = _converted(state, Tensor, lambda tensor: tensor.cpu().numpy().copy())
         self._positions = {name: position for position, name in enumerate(state["sources"])}
-        self._chart, self._seen = RepairState(**state["chart"]), state["seen"]
+        self._repairs, self._seen = RepairState(**state["chart"]), state["seen"]
+        self._repairs.noise = {int(source): own for source, own in self._repairs.noise.items()}
         self._count = sum(len(sources) for sources, *_ in self._seen)
 
 

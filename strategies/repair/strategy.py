@@ -13,6 +13,7 @@ from lapfed import (
     Array,
     Federated,
     Federation,
+    Findings,
     LabelNoise,
     Pooled,
     Round,
@@ -34,12 +35,12 @@ class _Diagnosing(Strategy[RepairState]):
     """Take the server's trusted rows, if it has any, as the standard of what is right."""
 
     def init(self, federation: Federation) -> RepairState:
-        chart = RepairState.blank(federation.sizes)
+        repairs = RepairState.blank(federation.sizes)
         if self.use_trusted and len(federation.trusted):  # inputs can be judged with no model
             payload = {"classes": federation.classes}
-            findings = [*federation.query(payload), self.answer(federation.trusted, payload)]
-            self.review(chart, dict(enumerate(findings)))
-        return chart
+            at_sources = dict(enumerate(federation.query(payload)))
+            self.review(repairs, Findings(at_sources, self.answer(federation.trusted, payload)))
+        return repairs
 
     def answer(self, rows: Rows, payload: Tree) -> Tree:
         with np.errstate(all="ignore"):  # sums that overflow are passed over by the review
@@ -56,12 +57,11 @@ class _Diagnosing(Strategy[RepairState]):
             known[labels] = traits, label_separation(x, rows.y, outputs.shape[1])
         return vars(SourceStatistics.of(outputs, rows.y, *known[labels]))
 
-    def review(self, state: RepairState, findings: dict[int, Tree]) -> None:
-        trusted = len(state.sizes)
-        evidence = {
-            s: SourceStatistics(**f) for s, f in findings.items() if self.use_trusted or s < trusted
-        }
-        state.review(evidence, {trusted}, apart=isinstance(self, Federated))
+    def review(self, state: RepairState, findings: Findings) -> None:
+        statistics = {source: SourceStatistics(**found) for source, found in findings.items()}
+        trusted = findings.trusted if self.use_trusted else None
+        trusted_rows = None if trusted is None else SourceStatistics(**trusted)
+        state.review(statistics, set(), isinstance(self, Federated), trusted_rows)
 
     def starts_over(self, state: RepairState, done: float) -> bool:
         return state.is_worth_starting_over(done)
@@ -78,7 +78,7 @@ class Repair(_Diagnosing, Pooled[RepairState]):
 
     name = "repair"
 
-    def review(self, state: RepairState, findings: dict[int, Tree]) -> None:
+    def review(self, state: RepairState, findings: Findings) -> None:
         super().review(state, findings)
         state.weights = np.sign(state.worth)
 
@@ -92,16 +92,16 @@ class FedRepair(_Diagnosing, Federated[RepairState]):
     name = "fed-repair"
 
     def init(self, federation: Federation) -> RepairState:
-        chart = super().init(federation)
-        chart.weights = chart.shares()
-        return chart
+        repairs = super().init(federation)
+        repairs.weights = repairs.shares()
+        return repairs
 
-    def review(self, state: RepairState, findings: dict[int, Tree]) -> None:
+    def review(self, state: RepairState, findings: Findings) -> None:
         super().review(state, findings)
         state.weights = state.shares()
 
     def brief(self, state: RepairState, round: Round) -> dict[int, Tree]:
-        return {source: state.noise.get(str(source), {}) for source in round.sources.tolist()}
+        return {source: state.noise.get(source, {}) for source in round.sources.tolist()}
 
     def prepare(self, site: Site) -> None:
         site.label_noise = LabelNoise(**site.payload) if site.payload else None

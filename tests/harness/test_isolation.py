@@ -77,7 +77,7 @@ EDITS = {
     "batch counts": (
         "read-only",
         Standard,
-        {"multipliers": lambda _, state, batches: zero(batches)},
+        {"multipliers": lambda _, state, batches, trusted: zero(batches)},
     ),
     "other tensor": (
         "batch.outputs alone",
@@ -277,3 +277,26 @@ def test_state_keyed_by_source_is_checkpointed_and_sent():
 
     verdicts = lapfed.check(strategy(FedAvg, prepare=prepare, collect=collect))
     assert [verdict.problem for verdict in verdicts if verdict.problem] == []
+
+
+def test_the_trusted_rows_are_never_shown_as_a_source(run):
+    def review(self, state, findings):
+        assert (list(findings), findings.trusted) == ([0, 1, 2, 3, 4], {"rows": 100})
+
+    def aggregate(self, state, round, models):
+        assert (len(round.sources), len(models), round.trusted_model.shape) == (
+            5,
+            5,
+            models[0].shape,
+        )
+        return round.trusted_model
+
+    def objective(self, state, batch):
+        assert batch.source in (None, 0, 1, 2, 3, 4)
+
+    both = {
+        "trusted_weight": lambda *_: 1.0,
+        "examine": lambda _, rows, outputs: {"rows": len(rows)},
+    }
+    for base, methods in (FedAvg, {"aggregate": aggregate}), (Standard, {"objective": objective}):
+        assert run(strategies=[strategy(base, review=review, **both, **methods)]).failures.empty

@@ -15,8 +15,9 @@ MODELS = [[0, 4], [1, 0], [2, 1], [6, 2], [100, -50]]
 def aggregate(strategy, models, state=None, start=0, trainable=True):
     models = np.array(models, np.float32)
     start, trainable = (np.broadcast_to(part, models.shape[1]) for part in (start, trainable))
+    models, trusted = (models[:-1], models[-1]) if strategy.trusted_rows_needed else (models, None)
     sources, rng = np.arange(len(models)), np.random.default_rng(0)
-    round = lapfed.Round(0, sources, start.astype(np.float32), trainable, rng)
+    round = lapfed.Round(0, sources, start.astype(np.float32), trainable, rng, trusted)
     return strategy.aggregate(state or lapfed.State(np.ones(len(models))), round, models)
 
 
