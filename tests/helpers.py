@@ -56,7 +56,9 @@ QUICK = ["--set", "seeds=[0, 1]", "--set", "training.epochs=2"]
 
 
 def problems(plugin):
-    return {verdict.promise: verdict.problem for verdict in lapfed.check(plugin) if verdict.problem}
+    return {
+        verdict.requirement: verdict.problem for verdict in lapfed.check(plugin) if verdict.problem
+    }
 
 
 class Uniform(lapfed.Federated):

@@ -88,7 +88,7 @@ def print_checks(verdicts: list["CheckResult"], console: Console) -> None:
         for verdict in own:
             mark = ("  FAILED  ", "red") if verdict.problem else ("  ok      ", "green")
             problem = f": {verdict.problem}" if verdict.problem else ""
-            console.print(Text.assemble(mark, verdict.promise, _inert(problem)), soft_wrap=True)
+            console.print(Text.assemble(mark, verdict.requirement, _inert(problem)), soft_wrap=True)
 
 
 def print_catalogue(console: Console) -> None:

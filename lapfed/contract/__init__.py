@@ -17,9 +17,9 @@ from .checks import CheckFailed, Checks
 @dataclass(frozen=True)
 class CheckResult:
     plugin: str
-    promise: str
+    requirement: str
     problem: str
-    """Empty if the promise is kept."""
+    """Empty if the requirement is met."""
 
 
 def check(source: str | Path | Plugin | type[Plugin]) -> list[CheckResult]:
@@ -31,7 +31,7 @@ def check(source: str | Path | Plugin | type[Plugin]) -> list[CheckResult]:
     own = [plugin for plugin in classes if "name" in vars(plugin) or plugin not in bases]
     if not own:
         raise InputError(f"{source} defines no plug-in")
-    return [verdict for plugin in own for verdict in _check_one(plugin)]
+    return [result for plugin in own for result in _check_one(plugin)]
 
 
 def _check_one(given: Plugin | type[Plugin]) -> list[CheckResult]:
@@ -43,16 +43,16 @@ def _check_one(given: Plugin | type[Plugin]) -> list[CheckResult]:
         checks = Checks(given if isinstance(given, Plugin) else _with_defaults(given))
     except Exception as error:
         return [CheckResult(title, "can be set up", _worded(error))]
-    verdicts = []
-    for promise, trial in checks.promises().items():
+    results = []
+    for requirement, run_check in checks.requirements().items():
         try:
-            trial()
-            verdicts.append(CheckResult(title, promise, ""))
+            run_check()
+            results.append(CheckResult(title, requirement, ""))
         except Exception as error:
-            verdicts.append(CheckResult(title, promise, _worded(error)))
-            if len(verdicts) == 1:  # it does not even run, so the rest would say the same
+            results.append(CheckResult(title, requirement, _worded(error)))
+            if len(results) == 1:  # it does not even run, so the rest would say the same
                 break
-    return verdicts
+    return results
 
 
 def _with_defaults(plugin: type[Plugin]) -> Plugin:

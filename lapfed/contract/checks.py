@@ -1,4 +1,4 @@
-"""Each promise of the contract, as a short run through the real harness."""
+"""Each requirement on a plug-in, as a short run through the real harness."""
 
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -32,7 +32,7 @@ EPOCHS = 12  # enough to outlast the built-in strategies' warm-ups
 
 
 class CheckFailed(Exception):
-    """A promise is not kept."""
+    """A requirement is not met."""
 
 
 class Checks:
@@ -44,7 +44,7 @@ class Checks:
             "partition": {"sources": 5},
             "training": {"epochs": EPOCHS, "batch_size": 20, "lr": 0.01},
             "scenarios": [
-                {"name": "trial", "corruptions": [{"name": "random-label", "sources": 1}]}
+                {"name": "run_check", "corruptions": [{"name": "random-label", "sources": 1}]}
             ],
         }
         places: dict[str, dict[str, Any]] = {
@@ -63,8 +63,8 @@ class Checks:
             except InputError:
                 raise refusal from None
 
-    def promises(self) -> dict[str, Callable[[], object]]:
-        promises: dict[str, Callable[[], object]] = {
+    def requirements(self) -> dict[str, Callable[[], object]]:
+        requirements: dict[str, Callable[[], object]] = {
             "runs and stays finite": lambda: self._train({}),
             "is repeatable": self._is_repeatable,
             "leaves shared input alone": self._leaves_input_alone,
@@ -73,10 +73,10 @@ class Checks:
             "handles one-row batches": self._handles_single_rows,
         }
         if isinstance(self._plugin, Corruption):
-            promises["changes something"] = self._changes_something
+            requirements["changes something"] = self._changes_something
         if self._plugin.kind == "strategy":
-            promises["trains the model"] = self._trains
-        return promises
+            requirements["trains the model"] = self._trains
+        return requirements
 
     def _is_repeatable(self) -> None:
         outcomes = set()
@@ -134,7 +134,7 @@ class Checks:
         runs = expand(load_experiment(self._experiment, overrides))
         check_settings(runs)
         datasets = load_data(runs)
-        [stack] = plan({"trial": runs[0]}, RunKeys(datasets), datasets, CPU, cpus=1)
+        [stack] = plan({"run_check": runs[0]}, RunKeys(datasets), datasets, CPU, cpus=1)
         return stack, datasets[stack.data]
 
 

@@ -117,7 +117,7 @@ class ByHumanError(Partition):
             )
         is_wrong = pool.dataset.require_human_labels()[pool.row_ids] != pool.labels
         seats = np.arange(len(is_wrong)) % self.sources
-        is_noisy = np.isin(seats, pool.suspects[: self.noisy])
+        is_noisy = np.isin(seats, pool.corruption_order[: self.noisy])
         wanted = round(self.error_rate * is_noisy.sum())
         # Chance leaves some seeds' pools a few rows short, so allow two points either way.
         wrong = int(np.clip(wanted, is_noisy.sum() - np.sum(~is_wrong), is_wrong.sum()))

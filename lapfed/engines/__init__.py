@@ -1,1 +1,1 @@
-"""Where stacks are trained. The `ray` and `flower` engines live in packages of those names."""
+"""Where the training runs: in this process, on Ray workers, or on Flower's runtime."""

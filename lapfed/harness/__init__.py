@@ -1,1 +1,1 @@
-"""One server and one client, written against `Ask`, which each engine implements."""
+"""The training server and its client. The server reaches sources by `Ask`, on any engine."""

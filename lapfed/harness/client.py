@@ -74,7 +74,7 @@ class Client:
         return {"placement": self._placement, "summaries": summaries}
 
     def _summary(self, conditions: Conditions, source: int) -> Tree:
-        """A hash of the very rows that the other verbs serve, and the most that they are off."""
+        """A hash of the rows that this source serves, and their highest share of corrupt ones."""
         clean = self._sources.split(conditions).sources[source]
         digests, not_finite, mislabelled, changed = [], [], 0.0, 0.0
         for epoch in conditions.phases(self.stack.training.epochs):

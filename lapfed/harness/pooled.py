@@ -81,7 +81,7 @@ class PooledTraining:
     def _arrange(
         self, seed_group: SeedGroup, rows_by_source: list[list[Rows]]
     ) -> list[SourceBatcher]:
-        """A view of each source, and lastly of the trusted rows."""
+        """A batcher for each source, and lastly one for the trusted rows."""
         everything = [*rows_by_source, repeated_trusted_rows(self._states)]
         return [
             SourceBatcher(s, seed_group.members, rows[seed_group.members])

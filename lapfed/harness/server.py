@@ -31,7 +31,7 @@ from .stack import Stack
 def serve(
     stack: Stack, dataset: Dataset, device: str, connect: Callable[[Stack], Ask]
 ) -> Iterator[Event]:
-    """Train a stack. If it raises, try its members singly, so that only the guilty ones fail."""
+    """Train a stack. If it raises, train its members apart, so that only the faulty fail."""
     done = 0.0
     try:
         with tuned(stack.threads):
@@ -46,15 +46,15 @@ def serve(
     except Exception as error:
         reason = str(error) if isinstance(error, ClientError) else describe(error)
     yield Progress(-done)
-    for piece in (pieces := stack.split()):
-        yield from serve(piece, dataset, device, connect)
-    if not pieces:
+    for part in (parts := stack.split()):
+        yield from serve(part, dataset, device, connect)
+    if not parts:
         yield from fail(stack, reason)
 
 
-def fail(lone: Stack, reason: str) -> Iterator[Event]:
+def fail(stack: Stack, reason: str) -> Iterator[Event]:
     yield Progress(1)
-    yield from (Finished(key, _failure(reason)) for key in lone.members[0])
+    yield from (Finished(key, _failure(reason)) for key in stack.members[0])
 
 
 def serve_in_process(stack: Stack, dataset: Dataset, placement: Tree) -> Iterator[Event]:

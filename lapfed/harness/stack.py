@@ -101,7 +101,7 @@ class Stack:
         return replace(self, members=members)
 
     def split(self) -> list["Stack"]:
-        """A stack for each member, or for each run of a lone member; none for a lone run."""
+        """A stack for each member, or for each run if there is one member; none for one run."""
         runs = [{key: run} for key, run in self.members[0].items()]
         members = self.members if self.width > 1 else runs if len(runs) > 1 else ()
         return [replace(self, members=(member,), checkpoint=None) for member in members]

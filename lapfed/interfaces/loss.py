@@ -18,7 +18,7 @@ class Loss(Plugin):
 
     @abstractmethod
     def of(self, nll: "Tensor") -> tuple["Tensor", "Tensor | None"]:
-        """The loss at surprise = −log p, and its slope there; None for a slope of 1."""
+        """The loss at nll = −log p, and its slope there; None for a slope of 1."""
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ class Pool:
     dataset: Dataset
     row_ids: Array
     """Each row's position in the data set's training rows."""
-    suspects: Array
+    corruption_order: Array
     """The sources, in the order in which corruptions will take them."""
     rng: np.random.Generator
 

@@ -1,8 +1,7 @@
 """Cut sources into batches, and join the batches that a stack trains on at once.
 
-A stack's members are divided into *lanes*: consecutive members that step through the same rows,
-such as all runs of one seed, or all runs at one client. Within a lane, members may still see
-different inputs or labels, as their scenarios dictate.
+A *seed group* holds consecutive members that step through the same rows, such as all runs of
+one seed at one source. Its members may still see different inputs or labels, by their scenarios.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -36,7 +35,7 @@ class Batch:
 
 
 class SourceBatcher:
-    """One source's rows, as each member of a lane sees them."""
+    """One source's rows, as each member of a seed group sees them."""
 
     def __init__(self, source: int, members: slice, rows: Sequence[Rows]) -> None:
         self.source, self.members = source, members
@@ -83,7 +82,7 @@ class SourceBatcher:
 
 @dataclass(slots=True)
 class Step:
-    """A batch from each lane that has one left, padded to one length."""
+    """A batch from each seed group that has one left, padded to one length."""
 
     batches: list[Batch]
     labels: Array
@@ -98,7 +97,7 @@ class Step:
 
 
 def zip_batches(seed_groups: Iterable[Iterable[Batch]], width: int) -> Iterator[Step]:
-    """Walk through the lanes of a stack of `width` members together."""
+    """Walk through the seed groups of a stack of `width` members together."""
     for heads in zip_longest(*seed_groups):
         batches = [batch for batch in heads if batch is not None]
         shape = width, max(len(batch.rows) for batch in batches)

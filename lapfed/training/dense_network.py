@@ -148,7 +148,7 @@ class DenseNetwork:
         return signal
 
     def _dropout_masks(self, step: Step) -> tuple[Tensor, ...]:
-        """One draw for each lane, so that a run's masks do not depend on its stack."""
+        """One draw for each seed group, so that a run's masks do not depend on its stack."""
         alone, units = len(step.batches) == 1, len(self._keep_from)
         masks = np.zeros((1 if alone else self.width, units, step.labels.shape[1]), np.float32)
         for batch in step.batches:

@@ -126,7 +126,7 @@ def _leaves(values: Tensor) -> list[Tensor]:
 def average(
     measure: Callable[[Tensor, Tensor], Tensor], network: Network, batchers: Iterable[SourceBatcher]
 ) -> Array:
-    """Each member's mean of `measure` over its view's rows; NaN if it has none."""
+    """Each member's mean of `measure` over its batcher's rows; NaN if it has none."""
     put, counts = network.device.put, np.zeros(network.width)
     totals = put(np.zeros(network.width))
     with torch.inference_mode(not network.uses_autograd):
@@ -147,7 +147,7 @@ def each_row(
 
 
 def predict(network: Network, batcher: SourceBatcher) -> Tensor:
-    """(the view's members, rows, outputs)"""
+    """(the batcher's members, rows, outputs)"""
     return torch.cat(
         [outputs[batcher.members] for _, outputs in _evaluate(network, [batcher])], 2
     ).mT
