@@ -12,7 +12,8 @@ from lapfed.data.builtin.datasets import Digits
 from lapfed.data.conditions import Conditions
 from lapfed.data.corrupt import Sources
 from lapfed.data.partitions import Iid
-from tests.data.test_sources import rng
+
+rng = np.random.default_rng(0)
 
 X = rng.integers(256, size=(4000, 3, 20, 20), dtype=np.uint8)
 Y = rng.integers(10, size=4000)

@@ -12,7 +12,6 @@ from lapfed.data.partitions import ByHumanError, Dirichlet, Iid, Unequal
 from lapfed.data.split import split_rows
 from lapfed.plugins import base, loading
 
-rng = np.random.default_rng(0)
 ON_ROWS = [
     kind
     for kind in loading.registered()["corruption"].values()
