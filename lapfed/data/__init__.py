@@ -1,1 +1,1 @@
-"""Data sets, and how their rows become sources."""
+"""Read data, prepare it for a model, divide it among sources, and corrupt it."""

@@ -15,6 +15,14 @@ from lapfed.utils.arrays import Array
 from lapfed.utils.rng import stream
 
 
+def starting_levels(
+    seed: int, position: int, corruption: Corruption, sources: tuple[Any, ...]
+) -> dict[int, float]:
+    """Each source's level in the first corrupt epoch, for the corruption at that position."""
+    levels = corruption.starting_levels(len(sources), stream(seed, f"levels {position}"))
+    return dict(zip(sources, levels.tolist(), strict=True))
+
+
 @dataclass(frozen=True, eq=False)
 class Conditions:
     """All that decides what the sources hold and do. No strategy can change it."""
@@ -57,25 +65,20 @@ class Conditions:
             if isinstance(some, int):
                 some = tuple(islice(free, some))
             sources = tuple(corrupted_sources[-1]) if some == "previous" else some
-            levels = corruption.starting_levels(
-                len(sources), stream(self.seed, f"levels {position}")
-            )
-            corrupted_sources.append(dict(zip(sources, levels.tolist(), strict=True)))
+            corrupted_sources.append(starting_levels(self.seed, position, corruption, sources))
         return corrupted_sources
 
     def acting_on(self, source: int, epoch: int) -> dict[int, float]:
         """The level of each corruption, by position, that acts on a source in an epoch."""
         levels = {
-            position: self.corruptions[position].level_in(
-                epoch, self.epochs, corrupted_sources[source]
-            )
-            for position, corrupted_sources in enumerate(self.corrupted_sources)
-            if source in corrupted_sources
+            position: self.corruptions[position].level_in(epoch, self.epochs, by_source[source])
+            for position, by_source in enumerate(self.corrupted_sources)
+            if source in by_source
         }
         return {position: level for position, level in levels.items() if level > 0}
 
     def attackers_in(self, epoch: int) -> dict[int, list[int]]:
-        """For each corruption of federated rounds, by position, the sources it strikes in one."""
+        """For each corruption of federated rounds, by position, the sources it acts on in one."""
         return {
             position: [
                 source
@@ -90,11 +93,9 @@ class Conditions:
     def levels(self, epochs: int) -> Array:
         """The truth: each source's highest level, by (epoch, source). Absence does not count."""
         levels = np.zeros((epochs, self.partition.sources))
-        for corruption, corrupted_sources in zip(
-            self.corruptions, self.corrupted_sources, strict=True
-        ):
-            sources = [] if corruption.absent else list(corrupted_sources)
-            starting = np.array([corrupted_sources[source] for source in sources])
+        for corruption, by_source in zip(self.corruptions, self.corrupted_sources, strict=True):
+            sources = [] if corruption.absent else list(by_source)
+            starting = np.array([by_source[source] for source in sources])
             for level in np.unique(starting).tolist():
                 course = [[corruption.level_in(e, self.epochs, level)] for e in range(epochs)]
                 alike = np.compress(starting == level, sources)

@@ -1,5 +1,7 @@
 """Build each source's rows: split, partitioned, then corrupted."""
 
+from weakref import WeakValueDictionary
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -10,6 +12,9 @@ from lapfed.utils.rng import stream
 
 from .conditions import Conditions
 from .split import Split, split_rows
+
+_in_use: WeakValueDictionary[tuple[Dataset, str], Split] = WeakValueDictionary()
+"""A server and its clients in one process share a split."""
 
 
 class Sources:
@@ -25,9 +30,10 @@ class Sources:
         self._corrupted: dict[tuple[Conditions, int], tuple[dict[int, float], Rows]] = {}
 
     def split(self, conditions: Conditions) -> Split:
-        if conditions.split_key not in self._splits:
-            self._splits[conditions.split_key] = split_rows(self.dataset, conditions)
-        return self._splits[conditions.split_key]
+        if (key := conditions.split_key) not in self._splits:
+            split = _in_use.get((self.dataset, key)) or split_rows(self.dataset, conditions)
+            self._splits[key] = _in_use[self.dataset, key] = split
+        return self._splits[key]
 
     def rows(self, conditions: Conditions, source: int, epoch: int) -> Rows:
         acting = {
@@ -39,13 +45,11 @@ class Sources:
         if not acting:
             return rows
         if self._corrupted.get((conditions, source), [None])[0] != acting:
-            clean, seed = rows, conditions.seed
+            clean = rows
             for position, level in acting.items():
                 corruption = conditions.corruptions[position]
-                rngs = corruption_streams(seed, corruption, position, source)
-                known = Source(source, clean.private(), self.dataset, conditions.batch_size, *rngs)
-                chosen = rows_to_corrupt(seed, position, source, len(rows), level)
-                rows = corrupt_rows(rows, known, corruption, chosen)
+                known = source, clean.private(), self.dataset, conditions.batch_size
+                rows, _ = corrupt_rows(rows, corruption, level, conditions.seed, position, known)
             self._corrupted[conditions, source] = acting, _made_finite(rows)
         return self._corrupted[conditions, source][1]
 
@@ -62,21 +66,19 @@ def _made_finite(rows: Rows) -> Rows:
     return Rows(Inputs.whole(x), y, was_not_finite=True)
 
 
-def corruption_streams(
-    seed: int, corruption: Corruption, position: int, source: int
-) -> tuple[np.random.Generator, np.random.Generator]:
-    """A corruption's `Source.rng` and `Source.shared_rng`."""
-    purpose = f"{corruption.name} {position}"
-    return stream(seed, purpose, source), stream(seed, f"shared {purpose}")
-
-
-def rows_to_corrupt(seed: int, position: int, source: int, rows: int, level: float) -> Array:
-    """The same draws at every level, so that a higher one only adds rows."""
-    return stream(seed, f"level {position}", source).random(rows) < level
-
-
-def corrupt_rows(rows: Rows, source: Source, corruption: Corruption, chosen: Array) -> Rows:
-    """New rows, in which the `chosen` ones are corrupt."""
+def corrupt_rows(
+    rows: Rows,
+    corruption: Corruption,
+    level: float,
+    seed: int,
+    position: int,
+    known: tuple[int, Rows, Dataset, int],
+) -> tuple[Rows, Array]:
+    """New rows, and which of them are corrupt. `known` is a `Source` without its generators."""
+    purpose, index = f"{corruption.name} {position}", known[0]
+    source = Source(*known, stream(seed, purpose, index), stream(seed, f"shared {purpose}"))
+    # The draws are the same at every level, so that a higher one only adds rows.
+    chosen = stream(seed, f"level {position}", index).random(len(rows)) < level
     inputs, y = rows.inputs, rows.y
     if corruption.overrides("inputs"):
         x = corruption.inputs(rows.inputs.floats(), source)
@@ -89,7 +91,7 @@ def corrupt_rows(rows: Rows, source: Source, corruption: Corruption, chosen: Arr
         y = np.where(chosen, corrupt, y)
         if source.classes and not 0 <= y.min() <= y.max() < source.classes:
             raise ValueError(f"{corruption.name} gave labels outside 0 to {source.classes - 1}")
-    return Rows(inputs, y)
+    return Rows(inputs, y), chosen
 
 
 def _checked(result: Array, shape: tuple[int, ...], dtype: DTypeLike, by: Corruption) -> Array:

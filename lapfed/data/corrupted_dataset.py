@@ -8,14 +8,14 @@ import torch
 from pydantic import ValidationError
 
 from lapfed.errors import InputError
-from lapfed.interfaces.corruption import Corruption, Source
+from lapfed.interfaces.corruption import Corruption
 from lapfed.interfaces.dataset import Dataset, Inputs, Rows
 from lapfed.plugins import loading, user_code
 from lapfed.plugins.settings import explain
 from lapfed.utils.arrays import Array
-from lapfed.utils.rng import stream
 
-from .corrupt import corrupt_rows, corruption_streams, rows_to_corrupt
+from .conditions import starting_levels
+from .corrupt import corrupt_rows
 
 ItemKeys = tuple[int | str, int | str]
 """Where an item holds its input and its label."""
@@ -43,8 +43,7 @@ class StandaloneCorruption:
         self.listed = tuple(map(int, sources)) if is_listed else None
         if not is_listed and not isinstance(self.corruption.level, int | float):
             raise InputError("a level that varies by source needs a list of sources")
-        levels = self.corruption.starting_levels(len(sources), stream(seed, "levels 0"))
-        self._levels = dict(zip(sources, levels.tolist(), strict=True))
+        self._levels = starting_levels(seed, 0, self.corruption, sources)
 
     def level(self, source: int | None, epoch: int = 0) -> float:
         if self.listed is not None and source is None:
@@ -79,21 +78,20 @@ class CorruptedDataset(torch.utils.data.Dataset[Any]):
         batch_size: int = 32,
         transform: Callable[[Any], Any] | None = None,
     ) -> None:
-        lone = StandaloneCorruption(corruption, seed)
+        standalone = StandaloneCorruption(corruption, seed)
         self._keys, self._transform, self._items = keys, transform, _read(dataset)
         inputs, labels = _columns(self._items, keys)
-        clean = _rows(inputs, labels)
-        index, whole = source or 0, _as_dataset(clean, count_classes(clean.y, classes))
-        rngs = corruption_streams(seed, lone.corruption, 0, index)
-        known = Source(index, clean, whole, batch_size, *rngs)
-        _check_applies(lone.corruption, whole, inputs)
-        self.corrupted = rows_to_corrupt(seed, 0, index, len(clean), lone.level(source))
+        clean, parsed = _rows(inputs, labels), standalone.corruption
+        whole = _as_dataset(clean, count_classes(clean.y, classes))
+        _check_applies(parsed, whole, inputs)
+        self.corrupted = np.zeros(len(clean), bool)
         """Whether each row went through the corruption, which may have left it as it was."""
-        if self.corrupted.any():
-            corrupt = corrupt_rows(clean, known, lone.corruption, self.corrupted)
-            if lone.corruption.overrides("inputs"):
+        if level := standalone.level(source):
+            known = source or 0, clean, whole, batch_size
+            corrupt, self.corrupted = corrupt_rows(clean, parsed, level, seed, 0, known)
+            if parsed.overrides("inputs"):
                 self._overwrite(keys[0], corrupt.inputs.values)
-            if lone.corruption.overrides("labels"):
+            if parsed.overrides("labels"):
                 self._overwrite(keys[1], corrupt.y)
 
     def __len__(self) -> int:
@@ -174,7 +172,7 @@ def _rows(x: Array, y: Array) -> Rows:
 
 
 def _as_dataset(rows: Rows, classes: int) -> Dataset:
-    """There are no test rows; a stand-in holds the highest class, which the rows may lack."""
+    """Its one test row is there to hold the highest class, which the rows may lack."""
     x, y = rows.inputs.values, rows.y
     return Dataset(x, y, x[:1], np.array([classes - 1]) if classes else y[:1])
 

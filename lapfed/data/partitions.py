@@ -1,4 +1,4 @@
-"""Ways to deal rows out to sources."""
+"""Ways to divide the training rows among sources, IID and non-IID."""
 
 from typing import Annotated, Self
 
@@ -39,7 +39,7 @@ class Unequal(Partition):
 
 
 class Dirichlet(Partition):
-    """Label skew: each class is shared out in proportions drawn from Dirichlet(`alpha`).
+    """Non-IID label skew: each class is shared out in proportions drawn from Dirichlet(`alpha`).
 
     Sources left with fewer than `min_rows` are topped up from the largest ones.
     """
@@ -116,8 +116,8 @@ class ByHumanError(Partition):
                 f"partition.noisy is {self.noisy}, but there are {self.sources} sources"
             )
         is_wrong = pool.dataset.require_human_labels()[pool.row_ids] != pool.labels
-        seats = np.arange(len(is_wrong)) % self.sources
-        is_noisy = np.isin(seats, pool.corruption_order[: self.noisy])
+        in_turn = np.arange(len(is_wrong)) % self.sources
+        is_noisy = np.isin(in_turn, pool.corruption_order[: self.noisy])
         wanted = round(self.error_rate * is_noisy.sum())
         # Chance leaves some seeds' pools a few rows short, so allow two points either way.
         wrong = int(np.clip(wanted, is_noisy.sum() - np.sum(~is_wrong), is_wrong.sum()))
@@ -129,7 +129,7 @@ class ByHumanError(Partition):
         taken = np.concatenate(
             [np.flatnonzero(is_wrong)[:wrong], np.flatnonzero(~is_wrong)[: is_noisy.sum() - wrong]]
         )
-        owner = np.full(len(seats), -1)
-        owner[taken] = seats[is_noisy]
-        owner[owner < 0] = seats[~is_noisy]
+        owner = np.full(len(in_turn), -1)
+        owner[taken] = in_turn[is_noisy]
+        owner[owner < 0] = in_turn[~is_noisy]
         return owner

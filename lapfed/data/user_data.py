@@ -19,7 +19,7 @@ class _InMemory:
     token: str = field(default_factory=lambda: uuid4().hex)
 
 
-def _held(value: object) -> _InMemory:
+def _in_memory(value: object) -> _InMemory:
     return value if isinstance(value, _InMemory) else _InMemory(value)
 
 
@@ -29,7 +29,7 @@ class OwnData(Data):
     name = "own"
 
     path: UserPath | None = None
-    rows: Annotated[Any, BeforeValidator(_held), Field(exclude=True)] = None
+    rows: Annotated[Any, BeforeValidator(_in_memory), Field(exclude=True)] = None
     """From Python, in place of `path`: a DataFrame or a torch Dataset."""
     sheet: str | None = None
     """Of a workbook."""

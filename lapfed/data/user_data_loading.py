@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from lapfed.data.preprocess.duplicates import copy_groups
 from lapfed.data.preprocess.encoding import BACKBONE_SIDE, Encoding
@@ -17,9 +16,9 @@ from lapfed.data.readers.read import Layout, Records, read
 from lapfed.errors import InputError
 from lapfed.interfaces.dataset import Dataset
 from lapfed.utils.arrays import Array
-from lapfed.utils.rng import stream
 
 from .cache import stamp
+from .holdout import fifth_of_each_source
 
 if TYPE_CHECKING:
     from .user_data import OwnData
@@ -105,10 +104,6 @@ def _split(data: Labelled, groups: Array, notes: list[str]) -> tuple[Array, Arra
         if copied.any():
             notes.append(f"Left out {copied.sum():,} training rows that are copies of test rows.")
         return ~test & ~copied, test
-    # A fifth of each source's rows, the same for every seed. Copies follow the first of them.
     sources = np.zeros(len(groups), int) if data.sources is None else data.sources.codes
-    firsts = np.unique(groups, return_index=True)[1]
-    draws = pd.Series(stream(0, "test rows").random(len(groups))[firsts])
-    test = (draws.groupby(sources[firsts]).rank() % 5 == 0).to_numpy()[groups]
-    test &= ~np.isin(groups, groups[~np.isin(sources, sources[~test])])  # no source may vanish
+    test = fifth_of_each_source(sources, groups)
     return ~test, test

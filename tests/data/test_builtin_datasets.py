@@ -14,6 +14,7 @@ import lapfed
 from lapfed.data.builtin import pca_features as features
 from lapfed.data.builtin.cifar10n import read_human_labels
 from lapfed.data.builtin.datasets import Cifar10, Cifar100, FashionMnist, Mnist
+from lapfed.data.preprocess import embedding
 
 rng = np.random.default_rng(0)
 
@@ -148,7 +149,7 @@ def test_paper_cifar100_runs_on_generated_data(tmp_path):
 
 def test_image_corruptions_act_before_features_are_taken(tmp_path, run, monkeypatch):
     write_parquet(tmp_path / "set", 200, 10, "label")
-    monkeypatch.setattr(features, "_backbone", lambda *_: lambda images: images.mean(axis=(2, 3)))
+    monkeypatch.setattr(embedding, "_backbone", lambda *_: lambda images: images.mean(axis=(2, 3)))
     data = features.Cifar10Features(path=tmp_path / "set", components=3, positive=(0, 1))
     dataset, rows = data.load(), np.arange(5)
     np.testing.assert_allclose(
@@ -185,3 +186,9 @@ def test_lap_depresses_exactly_the_corrupt_sources_of_real_fashion_mnist(tmp_pat
     )
     assert list(results.sources["flagged"]) == list(results.sources["corrupted"])
     assert results.runs["accuracy"].item() == pytest.approx(0.8153, abs=0.04)  # the published mean
+
+
+def test_a_feature_file_that_holds_words_is_named(tmp_path):
+    (file := tmp_path / "features.txt").write_text("1 2\n3 four\n")
+    with pytest.raises(lapfed.InputError, match=r"cannot read .*features\.txt.*four"):
+        features.Features(path=file, labels_path=file).load()

@@ -1,5 +1,7 @@
 """Partitions and corruptions."""
 
+import weakref
+
 import numpy as np
 import pytest
 from helpers import DATASET, before_and_after, conditions
@@ -127,3 +129,12 @@ def test_a_drifting_level_only_ever_adds_rows():
     assert list(setting.levels(4)[:, 0]) == [0, 0, 0.5, 1]
     assert [rows.mean() for rows in wrong] == pytest.approx([0, 0, 0.5, 1], abs=0.05)
     assert setting.phases(4) == [0, 1, 2, 3]
+
+
+def test_a_split_is_shared_while_it_is_in_use_and_then_freed():
+    server, client = Sources(DATASET), Sources(DATASET)
+    split = weakref.ref(server.split(conditions(seed=71)))
+    assert client.split(conditions(seed=71)) is split()
+    assert client.split(conditions(seed=72)) is not split()
+    del server, client
+    assert split() is None

@@ -1,11 +1,11 @@
 """CIFAR-10N (Wei et al., 2022): labels that crowd workers gave to CIFAR-10's training images."""
 
 from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any
 
 import numpy as np
 
+from lapfed.data.readers import reading
 from lapfed.data.readers.named_columns import read_table
 from lapfed.errors import InputError, unknown
 from lapfed.utils.arrays import Array
@@ -24,7 +24,7 @@ def read_human_labels(path: Path, column: str, true_labels: Array) -> Array:
     for row in np.flatnonzero(clean != true_labels)[:1]:
         raise InputError(f"{path}: clean_label does not match the image's, in data row {row + 1}")
     for row in np.flatnonzero(~np.isin(human, true_labels))[:1]:
-        raise InputError(f"{path}: {column} is {human[row]}, not a class, in data row {row + 1}")
+        raise InputError(f"{path}: {column} is {human[row]:g}, not a class, in data row {row + 1}")
     return human.astype(np.int64)
 
 
@@ -35,8 +35,5 @@ def _read_pt(path: Path) -> Any:
     rebuild = np.empty(0).__reduce__()[0]
     allowed: list[Any] = [np.ndarray, np.dtype, np.dtypes.Int64DType, np.dtypes.Int32DType]
     allowed += [rebuild, (rebuild, "numpy.core.multiarray._reconstruct")]
-    try:
-        with torch.serialization.safe_globals(allowed):
-            return torch.load(path, weights_only=True)
-    except (OSError, EOFError, RuntimeError, UnpicklingError) as error:
-        raise InputError(f"cannot read {path}: {str(error).splitlines()[0]}") from error
+    with reading(path), torch.serialization.safe_globals(allowed):
+        return torch.load(path, weights_only=True)

@@ -1,4 +1,4 @@
-"""The data sets that lapfed knows by name."""
+"""Digits, diabetes, and the standard image sets."""
 
 import os
 import sys
@@ -11,20 +11,17 @@ from typing import ClassVar
 import numpy as np
 
 from lapfed.data.cache import cache_folder, cached, stamp
+from lapfed.data.holdout import hold_out_a_fifth
+from lapfed.data.readers import reading
+from lapfed.data.readers.arrays import read_idx
 from lapfed.errors import InputError
 from lapfed.interfaces.dataset import Data, Dataset
 from lapfed.plugins.settings import UserPath
 from lapfed.utils.arrays import Array
-from lapfed.utils.rng import stream
 
-from . import image_formats
 from .cifar10n import read_human_labels
 
-
-def hold_out_a_fifth(x: Array, y: Array) -> Dataset:
-    """Fix test rows for a data set that comes without any."""
-    test, train = np.split(stream(0, "test rows").permutation(len(y)), [len(y) // 5])
-    return Dataset(x[train], y[train], x[test], y[test])
+IDX_PARTS = ("train-images", "train-labels", "t10k-images", "t10k-labels")
 
 
 class Digits(Data):
@@ -76,16 +73,12 @@ class ImageSet(Data):
         files, read = self._locate(folder)
 
         def decode() -> Dataset:
-            try:
-                x_train, y_train, x_test, y_test = read()
-            except Exception as error:  # each format's library has errors of its own
-                raise InputError(f"cannot read {self.name} in {folder}: {error}") from error
-            return Dataset(
-                _channels_first(x_train),
-                y_train.astype(np.int64),
-                _channels_first(x_test),
-                y_test.astype(np.int64),
-            )
+            from lapfed.data.readers.images import channels_first
+
+            with reading(f"{self.name} in {folder}"):
+                x, y, x_test, y_test = read()
+                y, y_test = y.astype(np.int64), y_test.astype(np.int64)
+            return Dataset(channels_first(x), y, channels_first(x_test), y_test)
 
         return cached(self.name + stamp(files), decode)
 
@@ -93,17 +86,12 @@ class ImageSet(Data):
         """The files that hold the data, and how to read them."""
         files = sorted(file for pattern in ("*", "*/*") for file in folder.glob(pattern))
         files = [file for file in files if file.is_file()]
-        if idx := image_formats.find_idx(files):
-            return idx, lambda: [image_formats.read_idx(file) for file in idx]
-        train, test = (
-            image_formats.find_parquet(files, "train"),
-            image_formats.find_parquet(files, "test"),
-        )
+        idx = [_find_idx(files, part) for part in IDX_PARTS]
+        if all(idx):
+            return [found[0] for found in idx], lambda: [read_idx(found[0]) for found in idx]
+        train, test = (_find_parquet(files, split) for split in ("train", "test"))
         if train and test:
-            return train + test, lambda: [
-                *image_formats.read_parquet(train),
-                *image_formats.read_parquet(test),
-            ]
+            return train + test, lambda: [*_read_shards(train, folder), *_read_shards(test, folder)]
         if folder.name == self.torchvision_folder:
             return files, lambda: self._through_torchvision(folder.parent, download=False)
         raise InputError(
@@ -112,8 +100,8 @@ class ImageSet(Data):
         )
 
     def _default_folder(self) -> Path:
-        if (shelf := os.environ.get("LAPFED_DATA")) and Path(shelf, self.name).is_dir():
-            return Path(shelf, self.name).resolve()
+        if (root := os.environ.get("LAPFED_DATA")) and Path(root, self.name).is_dir():
+            return Path(root, self.name).resolve()
         folder = cache_folder() / "downloads" / self.name
         if not (folder / "complete").exists():
             try:
@@ -135,8 +123,27 @@ class ImageSet(Data):
         return [np.asarray(part) for split in splits for part in (split.data, split.targets)]
 
 
-def _channels_first(images: Array) -> Array:
-    return images[:, None] if images.ndim == 3 else images.transpose(0, 3, 1, 2)
+def _find_idx(files: list[Path], part: str) -> list[Path]:
+    matches = [file for file in files if file.name.lower().startswith(part)]
+    if len({file.parent for file in matches}) > 1:
+        raise InputError(f"{part} is in both {matches[0].parent} and {matches[-1].parent}")
+    return matches
+
+
+def _find_parquet(files: list[Path], split: str) -> list[Path]:
+    shards = (file for file in files if file.suffix.lower() == ".parquet")
+    return [s for s in shards if s.name.lower().startswith(split) or s.parent.name.lower() == split]
+
+
+def _read_shards(shards: list[Path], folder: Path) -> tuple[Array, Array]:
+    """Images at their full size, and labels, from Parquet files in Hugging Face's layout."""
+    from lapfed.data.readers.read import Layout, read_parquet
+
+    records = read_parquet(shards, folder, Layout(side=2**16))
+    labels = [name for name in records.table if str(name).lower() in ("label", "fine_label")]
+    if not labels or records.arrays is None or np.any(records.broken):
+        raise InputError("each row needs an image that can be read, and a label or fine_label")
+    return records.arrays, records.table[labels[0]].to_numpy(np.int64)
 
 
 class Mnist(ImageSet):

@@ -1,18 +1,20 @@
 """Data sets of principal components of frozen features, as in Konstantinov and Lampert."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from lapfed.data.cache import cached, cached_array, stamp
+from lapfed.data.holdout import hold_out_a_fifth
 from lapfed.data.preprocess.embedding import embed
+from lapfed.data.readers.arrays import read_array
 from lapfed.errors import InputError
 from lapfed.interfaces.dataset import Data, Dataset, RawImages
 from lapfed.plugins.settings import Count, Index, UserPath
 from lapfed.utils.arrays import Array
 
-from .datasets import Cifar10, hold_out_a_fifth
+from .datasets import Cifar10
 
 
 class _Reduced(Data):
@@ -20,11 +22,14 @@ class _Reduced(Data):
     positive: tuple[Index, ...] = ()
     """Make the task binary: these classes against the rest."""
 
-    def _reduce(self, raw: Dataset) -> tuple[Dataset, "_Projection"]:
+    def _reduce(self, raw: Dataset) -> tuple[Dataset, Callable[[Array], Array]]:
         if self.components > min(raw.x_train.shape):
             raise InputError(f"data.components cannot exceed {min(raw.x_train.shape)} here")
         fitted = cached_array(f"pca {raw.digest} {self.components}", lambda: self._fit(raw.x_train))
-        project = _Projection(centre=fitted[0], axes=fitted[1:].T)
+
+        def project(x: Array) -> Array:
+            return np.asarray((x - fitted[0]) @ fitted[1:].T)
+
         y_train, y_test = raw.y_train, raw.y_test
         if self.positive:
             y_train, y_test = (
@@ -43,15 +48,6 @@ class _Reduced(Data):
         return np.vstack([pca.mean_, axes]).astype(np.float32)
 
 
-@dataclass(frozen=True)
-class _Projection:
-    centre: Array
-    axes: Array
-
-    def __call__(self, x: Array) -> Array:
-        return np.asarray((x - self.centre) @ self.axes)
-
-
 class Features(_Reduced):
     """Your own features: a .npy or text file with a row per image, and one of class numbers."""
 
@@ -62,7 +58,7 @@ class Features(_Reduced):
 
     def load(self) -> Dataset:
         def decode() -> Dataset:
-            x, y = _read(self.path), _read(self.labels_path).ravel()
+            x, y = read_array(self.path), read_array(self.labels_path).ravel()
             if x.ndim != 2 or len(x) != len(y) or (y % 1).any():
                 raise InputError(
                     f"expected a class number for each row of {x.shape}: got {y.shape}"
@@ -73,10 +69,6 @@ class Features(_Reduced):
             if not path.is_file():
                 raise InputError(f"there is no file {path}")
         return self._reduce(cached(stamp([self.path, self.labels_path]), decode))[0]
-
-
-def _read(path: Path) -> Array:
-    return np.asarray(np.load(path) if path.suffix.lower() == ".npy" else np.loadtxt(path))
 
 
 class Cifar10Features(_Reduced):

@@ -13,6 +13,7 @@ from lapfed.data.readers.tabular import find_column
 from lapfed.errors import InputError
 from lapfed.utils.arrays import Array
 from lapfed.utils.limits import check_memory
+from lapfed.utils.subsample import evenly
 from lapfed.utils.trees import Tree
 
 from .categories import Column, as_categories
@@ -22,7 +23,9 @@ from .roles import Values
 
 MOST_CATEGORIES = 50
 MOST_SDS = 5
-ROWS_FITTED = 50_000
+ROWS_FITTED, ARRAYS_FITTED = 50_000, 2000
+NORMAL_RANGE = 3.289707253902945
+"""The width of the middle 90% of a standard normal distribution."""
 BACKBONE, BACKBONE_SIDE = "resnet18.a1_in1k", 96
 
 
@@ -37,8 +40,6 @@ class Encoding:
 
     @classmethod
     def of_columns(cls, columns: Mapping[str, Values]) -> Self:
-        from sklearn.preprocessing import RobustScaler
-
         encoding = cls()
         for name, values in columns.items():
             if isinstance(values, pd.Categorical):
@@ -46,22 +47,20 @@ class Encoding:
                 encoding.categories[name] = counts[counts > 0].index.tolist()
                 continue
             known = values[~np.isnan(values)]
-            some = known[:: len(known) // ROWS_FITTED + 1] if len(known) else np.zeros(1)
-            scaler = RobustScaler(quantile_range=(5, 95), unit_variance=True).fit(some[:, None])
-            # A value that fills both tails leaves no range, and a rare one must not be too loud.
-            is_flat = np.ptp(np.percentile(some, [5, 95])) == 0
-            scale = max(np.ptp(some) / MOST_SDS, 1e-30) if is_flat else scaler.scale_[0]
+            some = known[evenly(len(known), ROWS_FITTED)] if len(known) else np.zeros(1)
+            # A value that fills both tails leaves no range. The rare others are then scaled by
+            # their own extent, so that they do not dominate.
+            scale = np.ptp(np.percentile(some, [5, 95])) / NORMAL_RANGE or np.ptp(some) / MOST_SDS
+            gaps = len(known) < len(values)
             encoding.numbers[name] = {
-                "centre": scaler.center_[0],
-                "scale": scale if np.ptp(some) else 1.0,
-                "gaps": len(known) < len(values),
+                "centre": np.median(some),
+                "scale": scale or 1.0,
+                "gaps": gaps,
             }
         return encoding
 
     @classmethod
     def of_arrays(cls, arrays: Array, pretrained: bool, column: str | None = None) -> Self:
-        from sklearn.preprocessing import StandardScaler
-
         if pretrained and (arrays.ndim != 4 or arrays.shape[1] not in (1, 3)):
             raise InputError("pretrained features need grey or RGB images")
         settings = {"shape": arrays.shape[1:], "pretrained": pretrained, "centre": 0, "scale": 1}
@@ -70,17 +69,14 @@ class Encoding:
         if arrays.dtype != np.uint8 and pretrained:  # the net takes pixels from 0 to 1
             settings["scale"] = float(arrays.max()) if white == 65535 else white or 1
         elif arrays.dtype != np.uint8:
-            some = arrays[:: len(arrays) // 2000 + 1]
-            scaler = StandardScaler().fit(some.reshape(-1, 1).astype(np.float64))
-            settings |= {"centre": scaler.mean_[0], "scale": scaler.scale_[0]}
+            some = arrays[evenly(len(arrays), ARRAYS_FITTED)].astype(np.float64)
+            settings |= {"centre": some.mean(), "scale": some.std() if np.ptp(some) else 1.0}
         return cls(arrays=settings)
 
     def of(self, columns: Mapping[str, Values], arrays: Array | None, rows: int) -> Array:
         """float32 inputs, or uint8 pixels."""
         if self.arrays:
             return self._encode_arrays(arrays)
-        from sklearn.preprocessing import OneHotEncoder
-
         kept = {name: known[:MOST_CATEGORIES] for name, known in self.categories.items()}
         width = sum(1 + n["gaps"] for n in self.numbers.values()) + sum(map(len, kept.values()))
         check_memory(8 * rows * width, f"{rows:,} rows of {width:,} inputs")
@@ -92,13 +88,9 @@ class Encoding:
                 x[at + 1] = np.isnan(scaled)
             at += 1 + settings["gaps"]
         for name, known in kept.items():
-            if known:
-                values = pd.Categorical(columns[name])
-                codes = np.append(pd.Index(known).get_indexer(values.categories), -1)[values.codes]
-                one_hot = OneHotEncoder(categories=[np.arange(len(known))], handle_unknown="ignore")
-                x[at : at + len(known)] = (
-                    one_hot.fit_transform(codes[:, None]).T.astype("f4").toarray()
-                )
+            values = pd.Categorical(columns[name])
+            codes = np.append(pd.Index(known).get_indexer(values.categories), -1)[values.codes]
+            x[at : at + len(known)] = codes == np.arange(len(known))[:, None]
             at += len(known)
         return np.ascontiguousarray(x.T)
 
@@ -114,7 +106,7 @@ class Encoding:
         )
 
     def of_new(self, records: Records) -> tuple[Array, list[str]]:
-        """The inputs for rows that this was not fitted on, and notes on what they had to lose."""
+        """The inputs for rows that this was not fitted on, and notes on what could not be used."""
         table, notes = records.table, list(records.notes)
         columns: dict[str, Values] = {}
         try:
@@ -146,9 +138,7 @@ class Encoding:
                 notes.append(
                     f"{name} lies far outside its range in training. Is it in other units?"
                 )
-        if cells and (
-            empty := int(table[[c.name for c in cells.values()]].isna().all(axis=1).sum())
-        ):
+        if empty := int(pd.DataFrame(cells).isna().all(axis=1).sum()):
             notes.append(f"Every input is missing in {empty:,} of {len(table):,} rows.")
         arrays = records.arrays
         if self.arrays and arrays is not None:
@@ -184,7 +174,7 @@ class Encoding:
                 notes.append(f"Pixels from 0 to {given:,} are rescaled to {learned:,}, as learned.")
             arrays = arrays * np.float32(factor / 255 if settings["uint8"] else factor)
         is_plain = arrays.dtype == np.uint8 and (settings["centre"], settings["scale"]) == (0, 1)
-        some = arrays[:: len(arrays) // 2000 + 1].astype(np.float32)
+        some = arrays[evenly(len(arrays), ARRAYS_FITTED)].astype(np.float32)
         distance = np.nan_to_num(np.abs(some - settings["centre"]) / settings["scale"]).mean()
         if not is_plain and distance > MOST_SDS:
             notes.append(

@@ -9,23 +9,24 @@ import pandas as pd
 
 from lapfed.errors import InputError
 from lapfed.utils.arrays import Array
+from lapfed.utils.subsample import evenly
 
-Inputs: TypeAlias = Mapping[str, Array | pd.Categorical] | Array | None
+Features: TypeAlias = Mapping[str, Array | pd.Categorical] | Array | None
 _TOKEN_NAMES = re.compile(r"(input|token|word)_?ids$", re.IGNORECASE)
 MOST_ROWS, MOST_VALUES = 20_000, 200
 
 
-def are_class_codes(labels: Array, inputs: Inputs) -> bool:
+def are_class_codes(labels: Array, inputs: Features) -> bool:
     """Whether the inputs differ as much between neighbouring labels as between any two.
 
     This is von Neumann's ratio, on the labels' mean inputs, less what chance would give.
     """
-    rows = slice(None, None, len(labels) // MOST_ROWS + 1)
+    rows = evenly(len(labels), MOST_ROWS)
     if isinstance(inputs, Mapping):
         x = pd.DataFrame({name: getattr(v, "codes", v)[rows] for name, v in inputs.items()})
     else:
         flat = np.zeros((0, 0)) if inputs is None else inputs[rows].reshape(len(labels[rows]), -1)
-        x = pd.DataFrame(flat[:, :: flat.shape[1] // MOST_VALUES + 1])
+        x = pd.DataFrame(flat[:, evenly(flat.shape[1], MOST_VALUES)])
     if x.empty:
         return False
     x = x.astype(float).rank()
@@ -51,7 +52,7 @@ def _are_token_ids(matrix: Array) -> bool:
     """Unlike a table's columns, all places are alike. Unlike a signal's, neighbours are not."""
     if matrix.ndim != 2 or matrix.dtype.kind not in "iu" or matrix.dtype.itemsize < 2:
         return False
-    some = matrix[:: len(matrix) // 500 + 1, :512]
+    some = matrix[evenly(len(matrix), 500), :512]
     values, counts = np.unique(some, return_counts=True)
     if some.shape[1] < 8 or len(values) < 40 or values[0] < 0 or values[-1] == 255:
         return False

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from enum import StrEnum
 
 import numpy as np
 import pandas as pd
@@ -15,23 +16,32 @@ from .roles import Labelled, Values
 
 ROWS_SCREENED = 20_000
 FEW_VALUES = 20
-ROW_ID, ROW_ID_OR_TEXT = "looks like a row id", "looks like a row id, a date or free text"
+
+
+class Fault(StrEnum):
+    """Why a column is not learned from."""
+
+    CONSTANT = "is the same in every row"
+    ROW_ID = "looks like a row id"
+    UNIQUE_TEXT = "looks like a row id, a date or free text"
+    LABEL_LEAK = "gives the label away"
+    SOURCE_LEAK = "gives the source away"
 
 
 @dataclass(frozen=True)
 class Screened:
     usable: list[str]
     """The columns to learn from."""
-    faults: dict[str, str]
+    faults: dict[str, Fault]
     """Why not, for each of the others."""
 
     @property
     def ids(self) -> list[str]:
-        return [name for name, fault in self.faults.items() if fault in (ROW_ID, ROW_ID_OR_TEXT)]
+        return [n for n, fault in self.faults.items() if fault in (Fault.ROW_ID, Fault.UNIQUE_TEXT)]
 
     @property
     def notes(self) -> list[str]:
-        by_fault: dict[str, list[str]] = {}
+        by_fault: dict[Fault, list[str]] = {}
         for name, fault in self.faults.items():
             by_fault.setdefault(fault, []).append(name)
         return [
@@ -53,26 +63,24 @@ def screen(data: Labelled, keep: Collection[str] = ()) -> Screened:
     return Screened([name for name in data.columns if name not in faults], faults)
 
 
-def _fault(name: str, values: Values, y: Array, sources: Array) -> str:
+def _fault(name: str, values: Values, y: Array, sources: Array) -> Fault | None:
     codes, distinct = pd.factorize(values, use_na_sentinel=False)
     if len(distinct) == 1:
-        return "is the same in every row"
+        return Fault.CONSTANT
     is_text, filled = isinstance(values, pd.Categorical), np.count_nonzero(~pd.isna(values))
     if is_text and len(distinct) > max(FEW_VALUES, filled / 3):
-        return ROW_ID_OR_TEXT
+        return Fault.UNIQUE_TEXT
     if isinstance(values, np.ndarray) and _counts_rows(name, values, len(distinct), sources):
-        return ROW_ID
+        return Fault.ROW_ID
     if _leaks_label(values, codes, y, sources):
-        return "gives the label away"
+        return Fault.LABEL_LEAK
     if sources.any() and _leaks_source(values, codes, sources):
-        return "gives the source away"
-    return ""
+        return Fault.SOURCE_LEAK
+    return None
 
 
 def _counts_rows(name: str, numbers: Array, distinct: int, sources: Array) -> bool:
-    if len(numbers) <= FEW_VALUES or np.isnan(numbers).any():
-        return False
-    if (numbers % 1).any():
+    if len(numbers) <= FEW_VALUES or (numbers % 1 != 0).any():  # also if any is missing
         return False
     is_named = re.search(r"(^|[\W_])(id|index|no|number)$|^unnamed", name, re.IGNORECASE)
     steps = pd.Series(numbers).groupby(sources).diff().dropna()

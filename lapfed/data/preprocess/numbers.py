@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lapfed.utils.arrays import Array
+from lapfed.utils.subsample import evenly
 
 from .categories import MISSING, Column
 
@@ -37,7 +38,7 @@ def as_numbers(column: Column, comma: bool | None) -> Numbers:
         values = _finite(column.to_numpy(np.float64, na_value=np.nan))
         return Numbers(values, np.zeros(len(column), bool))
     text = _text(column)
-    shown = _shows_comma(_sample(text))
+    shown = _shows_comma(text[evenly(len(text), CELLS_SAMPLED)])
     plain = _plain(text, bool(shown)) if shown is not None or not comma else None
     unread = np.zeros(len(column), bool)
     numbers = _parse(text, column, comma) if plain is None else Numbers(_finite(plain), unread)
@@ -49,14 +50,17 @@ def as_numbers(column: Column, comma: bool | None) -> Numbers:
 
 def decimal_comma(table: pd.DataFrame) -> bool | None:
     """Whether most columns of numbers have a decimal comma. None if no cell shows it."""
-    some = table.iloc[:: len(table) // CELLS_SAMPLED + 1]
+    some = table.iloc[evenly(len(table), CELLS_SAMPLED)]
     votes = [_shows_comma(_text(c)) for _, c in some.items() if c.dtype.kind not in "biufmM"]
-    return (
-        None if votes.count(True) == votes.count(False) else votes.count(True) > votes.count(False)
-    )
+    lead = votes.count(True) - votes.count(False)
+    return lead > 0 if lead else None
 
 
 def _parse(text: pa.Array, column: Column, comma: bool | None) -> Numbers:
+    cells = pc.utf8_lower(pc.utf8_trim_whitespace(text.fill_null("")))
+    is_filled = ~np.asarray(pc.is_in(cells, pa.array(MISSING)))
+    if not _has(text.unique(), r"\pN").any():  # a column of words
+        return Numbers(np.full(len(text), np.nan), is_filled)
     parts = _parts(text)
     by_point, by_comma = _readings(parts["digits"])
     shown, notes = _vote(by_point, by_comma), []
@@ -92,8 +96,7 @@ def _parse(text: pa.Array, column: Column, comma: bool | None) -> Numbers:
             f"In {column.name}, a value such as {text[row].as_py()!r} is read as {values[row]:g} "
             f"({limits.sum():,} of {len(text):,} rows)."
         )
-    blank = pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(text.fill_null(""))), pa.array(MISSING))
-    return Numbers(_finite(values), np.isnan(values) & ~np.asarray(blank), notes)
+    return Numbers(_finite(values), np.isnan(values) & is_filled, notes)
 
 
 def _plain(text: pa.Array, comma: bool) -> Array | None:
@@ -159,10 +162,6 @@ def _is_stored_number(column: Column) -> Array:
     if column.dtype != object:
         return np.zeros(len(column), bool)
     return np.array([isinstance(c, Number) and not isinstance(c, bool) for c in column], bool)
-
-
-def _sample(text: pa.Array) -> pa.Array:
-    return text[:: len(text) // CELLS_SAMPLED + 1]
 
 
 def _has(text: pa.Array, pattern: str) -> Array:

@@ -14,7 +14,7 @@ from lapfed.utils.arrays import Array
 from lapfed.utils.limits import check_classes
 
 from .categories import Column, as_categories, as_labels, as_names
-from .integer_codes import Inputs, are_class_codes
+from .integer_codes import Features, are_class_codes
 from .numbers import as_numbers, decimal_comma
 
 Task = Literal["auto", "classification", "regression"]
@@ -113,8 +113,9 @@ def _without(rows: Array, fault: str, kept: Array, table: pd.DataFrame, notes: l
 def _is_not_data(table: pd.DataFrame, roles: Iterable[str]) -> Array:
     """Headers that joining files left among the rows, and a last row of totals."""
     found = np.ones(len(table), bool)
-    for name in {*roles, *table.columns[:2]}:
-        found &= np.asarray(as_names(table[name]) == name)
+    for name in (*roles, *table.columns[:2]):
+        if found.any():
+            found[found] = as_names(table[name][found]) == name
     for name, first in table.iloc[-1].dropna().head(1).items():
         if str(first).lower().strip(" :") in ("total", "totals", "grand total", "sum"):
             found[-1] = np.sum(as_names(table[str(name)]) == str(first).strip()) == 1
@@ -122,7 +123,7 @@ def _is_not_data(table: pd.DataFrame, roles: Iterable[str]) -> Array:
 
 
 def _as_targets(
-    cells: Column, task: Task, comma: bool | None, inputs: Inputs, notes: list[str]
+    cells: Column, task: Task, comma: bool | None, inputs: Features, notes: list[str]
 ) -> Values:
     if task == "classification" or cells.empty:
         return as_labels(cells)

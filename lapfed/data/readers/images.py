@@ -1,4 +1,4 @@
-"""Decode pictures of any size into one array."""
+"""Decode images of any size into one array."""
 
 import io
 from collections import Counter
@@ -39,12 +39,13 @@ def usual_size(pictures: Sequence[Picture], side: int, keep_proportions: bool) -
 
 
 def decode(
-    pictures: Sequence[Picture], channels: int, height: int, width: int, eight_bit: bool
+    pictures: Sequence[Picture], shape: Shape, eight_bit: bool
 ) -> tuple[Array, Array, tuple[str, ...]]:
     """(rows, channels, height, width), which pictures are broken, and notes.
 
-    They are uint8 if all have 8 bits, and else float32. With 0 `channels`, grey ones stay grey.
+    They are uint8 if all have 8 bits, and else float32. With 0 channels, grey ones stay grey.
     """
+    channels, height, width = shape
     check_memory(6 * len(pictures) * height * width, f"{len(pictures):,} images")
     depths: dict[str, dict[int, Array]] = {}
     broken, stacks = np.ones(len(pictures), bool), 0

@@ -17,6 +17,7 @@ from lapfed.errors import InputError
 from lapfed.utils.arrays import Array
 from lapfed.utils.limits import check_memory
 
+from . import reading
 from .image_folders import files_in, folder_names, skipped
 from .images import Shape, channels_first, decode, is_image, usual_size
 from .tabular import SPREADSHEETS, plain_name, read_cells, with_names
@@ -111,38 +112,35 @@ def _read_path(path: Path, layout: Layout) -> Records:
         raise InputError(f"there is no file or folder {path}")
     if path.is_dir():
         return _read_folder(path, layout)
-    check_memory(3 * path.stat().st_size, str(path))
     if path.suffix.lower() in PARQUET:
-        return _from_frame(_read_parquet([path], path), layout)
+        return read_parquet([path], path, layout)
+    check_memory(3 * path.stat().st_size, str(path))
     if path.suffix.lower() != ".npz":
         cells = read_cells(path, layout.sheet, empty_rows=layout.needed is not None)
         return _from_frame(cells, layout)
-    try:
-        with np.load(path, allow_pickle=False) as archive:
-            arrays = dict(archive)
-    except Exception as error:  # each format's library has errors of its own
-        raise InputError(f"cannot read {path}: {error}") from None
+    with reading(path), np.load(path, allow_pickle=False) as archive:
+        arrays = dict(archive)
     return _from_arrays(arrays, layout)
 
 
-def _read_parquet(files: list[Path], root: Path) -> pd.DataFrame:
+def read_parquet(files: list[Path], root: Path, layout: Layout) -> Records:
     """Folders named column=value add that column, as text, so that 007 stays 007."""
+    check_memory(3 * sum(file.stat().st_size for file in files), str(root))
     tables = []
-    try:
-        for file in files:
+    for file in files:
+        with reading(file):
             table = parquet.ParquetFile(file).read()
-            for folder in file.relative_to(root).parts[:-1]:
-                name, equals, value = map(unquote, folder.partition("="))
-                if equals and name not in table.column_names:
-                    cell = None if value == "__HIVE_DEFAULT_PARTITION__" else value
-                    table = table.append_column(name, pa.array([cell] * len(table), pa.string()))
-            tables.append(table)
+        for folder in file.relative_to(root).parts[:-1]:
+            name, equals, value = map(unquote, folder.partition("="))
+            if equals and name not in table.column_names:
+                cell = None if value == "__HIVE_DEFAULT_PARTITION__" else value
+                table = table.append_column(name, pa.array([cell] * len(table), pa.string()))
+        tables.append(table)
+    with reading(root):
         whole = pa.concat_tables(tables, promote_options="permissive")
         whole = whole.cast(pa.schema(map(_plain_field, whole.schema), whole.schema.metadata))
-        frame: pd.DataFrame = whole.to_pandas(types_mapper=pd.ArrowDtype)
-    except Exception as error:  # each format's library has errors of its own
-        raise InputError(f"cannot read {file}: {error}") from None
-    return frame
+        frame = whole.to_pandas(types_mapper=pd.ArrowDtype)
+    return _from_frame(frame, layout)
 
 
 def _plain_field(field: pa.Field) -> pa.Field:
@@ -157,8 +155,7 @@ def _read_folder(folder: Path, layout: Layout) -> Records:
     images = [file for file in files if is_image(file)]
     shards = [file for file in files if file.suffix.lower() in PARQUET]
     if len(shards) > len(images):
-        check_memory(3 * sum(file.stat().st_size for file in shards), str(folder))
-        records = _from_frame(_read_parquet(shards, folder), layout)
+        records = read_parquet(shards, folder, layout)
         tops = [file.relative_to(folder).parts[0].lower() for file in shards]
         if {"train", "test"} <= set(tops):
             rows = [parquet.read_metadata(file).num_rows for file in shards]
@@ -167,7 +164,7 @@ def _read_folder(folder: Path, layout: Layout) -> Records:
     if not images:
         raise InputError(f"{folder} holds no images and no Parquet files")
     table, splits, notes = folder_names(folder, images, layout.names)
-    records = _with_pictures(table, None, images, layout)
+    records = _with_images(table, None, images, layout)
     notes += [*records.notes, *skipped(folder, files, images)]
     return replace(records, splits=splits, notes=tuple(notes))
 
@@ -198,17 +195,14 @@ def _from_frame(frame: pd.DataFrame, layout: Layout) -> Records:
     if isinstance(first, dict) and "bytes" not in first:
         raise InputError(f"{chosen} holds objects: ignore it, or give each key a column")
     pictures = [cell.get("bytes") if isinstance(cell, dict) else cell for cell in cells]
-    return _with_pictures(rest, chosen, pictures, layout)
+    return _with_images(rest, chosen, pictures, layout)
 
 
-def _with_pictures(
+def _with_images(
     table: pd.DataFrame, column: str | None, pictures: list[Any], layout: Layout
 ) -> Records:
-    channels, *size = layout.shape or (
-        0,
-        *usual_size(pictures, layout.side, layout.keep_proportions),
-    )
-    images, broken, notes = decode(pictures, channels, size[0], size[1], layout.eight_bit)
+    shape = layout.shape or (0, *usual_size(pictures, layout.side, layout.keep_proportions))
+    images, broken, notes = decode(pictures, shape, layout.eight_bit)
     return Records(table, images, broken, column, notes=notes)
 
 

@@ -9,17 +9,20 @@ import unicodedata
 import warnings
 from collections import Counter
 from difflib import get_close_matches
+from itertools import pairwise
 from pathlib import Path
 
 import charset_normalizer
 import duckdb
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lapfed.errors import InputError, unknown
 from lapfed.utils.limits import check_memory
 
-TEXT = pd.ArrowDtype(pa.string())
+from . import reading
+
 SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 JSON = (".jsonl", ".ndjson", ".json")
 SEPARATORS = ",\t;|"
@@ -31,14 +34,11 @@ LINES_SEARCHED, LINES_SAMPLED = 30, 200
 def read_cells(path: Path, sheet: str | None = None, empty_rows: bool = False) -> pd.DataFrame:
     """The table in a file. A text file's cells stay text, and its separator is in `attrs`."""
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    try:
+    with reading(path):
         if suffix in SPREADSHEETS:
             cells = _read_sheet(path, sheet)
         else:
             cells = (_parse_json if suffix in JSON else _parse_text)(_read_lines(path))
-    except Exception as error:  # each format's library has errors of its own
-        cause = " ".join(str(error).strip().splitlines()[:3])
-        raise InputError(f"cannot read {path}: {cause}") from None
     rows = cells if suffix in JSON else _below_header(cells, path)
     filled = rows.notna().any(axis=1)
     if not filled.any():
@@ -79,8 +79,8 @@ def _read_lines(path: Path) -> list[str]:
             f"{path.name} is read as {text.encoding}. If names look wrong, save it as UTF-8.",
             stacklevel=1,
         )
-    lines = io.StringIO(str(text).lstrip("\ufeff").replace("\0", ""), newline=None)
-    return [line.removesuffix("\n") for line in lines]
+    plain = str(text).lstrip("\ufeff").replace("\0", "").replace("\r\n", "\n").replace("\r", "\n")
+    return plain.removesuffix("\n").split("\n")
 
 
 def _parse_json(lines: list[str]) -> pd.DataFrame:
@@ -108,15 +108,14 @@ def _parse_text(lines: list[str]) -> pd.DataFrame:
     }
     separator = max(SEPARATORS, key=lambda s: _commonest(widths[s]))
     width = _commonest(widths[separator])[1]
-    # Only in a table of one column is a blank line a row.
-    text = pd.Series(lines, dtype=TEXT)
-    text = text.mask(text.str.fullmatch(" *"), "" if width > 1 else '""')
-    content = "\n".join(_with_stray_quotes_escaped(text, separator, width).tolist())
-    most = max(*widths[separator], lines[0].count(separator) + 1) if lines else 1
+    most = max(*widths[separator], lines[0].count(separator) + 1)
+    blank = "" if width > 1 else '""'  # only in a table of one column is a blank line a row
+    lines = [line if line.strip(" ") else blank for line in lines]
+    content = "\n".join([*_with_stray_quotes_escaped(lines, separator, width), ""])
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
         connection.execute("SET enable_progress_bar = false")
         table = connection.read_csv(
-            io.BytesIO(f"{content}\n".encode()),
+            io.BytesIO(content.encode()),
             auto_detect=False,
             header=False,
             columns={f"c{at}": "VARCHAR" for at in range(most + 1)},
@@ -126,7 +125,8 @@ def _parse_text(lines: list[str]) -> pd.DataFrame:
             null_padding=True,
             parallel=False,
         ).to_arrow_table()
-    if (merged := int((text.str.count(re.escape(separator)) >= width - 1).sum()) - len(table)) > 0:
+    whole_rows = sum(line.count(separator) >= width - 1 for line in lines) if '"' in content else 0
+    if (merged := whole_rows - len(table)) > 0:
         warnings.warn(
             f"Quotes join lines that look like rows of their own ({merged:,} or more). If no cell "
             "is meant to span lines, a quote is stray.",
@@ -143,22 +143,21 @@ def _commonest(widths: list[int]) -> tuple[int, int]:
     return max(((count, width) for width, count in counts.items()), default=(0, 1))
 
 
-def _with_stray_quotes_escaped(
-    lines: "pd.Series[str]", separator: str, width: int
-) -> "pd.Series[str]":
+def _with_stray_quotes_escaped(lines: list[str], separator: str, width: int) -> list[str]:
     """A quote that a line leaves open is mere text if that line and the next are whole rows."""
     mark = re.escape(separator)
     cell = f'(?: *"(?:[^"]|"")*" *|[^"{mark}][^{mark}]*|)'
-    is_open = lines.str.contains('"', regex=False)
-    is_open[is_open] = ~lines[is_open].str.fullmatch(f"{cell}(?:{mark}{cell})*")
-    if not is_open.any():
+    quoted = pa.array([line for line in lines if '"' in line], pa.large_string())
+    is_closed = pc.match_substring_regex(quoted, f"^{cell}(?:{mark}{cell})*$")
+    if not (left_open := set(quoted.filter(pc.invert(is_closed)).to_pylist())):
         return lines
-    cells = lines[lines != ""].str.count(mark) + 1
-    is_whole = (cells == width) & (cells.shift(-1, fill_value=width) >= width)
-    if not is_whole[is_open].all():
-        return lines
-    escaped = lines[is_open].str.replace('"', '""').str.replace(separator, f'"{separator}"')
-    return lines.mask(is_open, '"' + escaped + '"')
+    for line, following in pairwise([*filter(None, lines), separator * width]):
+        if line in left_open and not line.count(separator) == width - 1 <= following.count(
+            separator
+        ):
+            return lines
+    escapes = str.maketrans({'"': '""', separator: f'"{separator}"'})
+    return [f'"{line.translate(escapes)}"' if line in left_open else line for line in lines]
 
 
 def _read_sheet(path: Path, sheet: str | None) -> pd.DataFrame:
