@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
@@ -21,7 +22,11 @@ if TYPE_CHECKING:
     from lapfed.engines.base import Engine
     from lapfed.results.results import Results
 
-ENGINES = ("auto", "flower", "ray", "local")
+ENGINES = {  # by name, so that Ray and Flower are imported only when they are used
+    "flower": "lapfed.engines.flower.launch:train_on_flower",
+    "ray": "lapfed.engines.ray.engine:train_on_ray",
+    "local": "lapfed.engines.local:train_locally",
+}
 
 
 def run(
@@ -42,15 +47,8 @@ def run(
     a run that fails is listed in `Results.failures`, and the others go on.
     """
     console = Console(stderr=True, quiet=not progress)
-    return execute(
-        load_experiment(experiment, overrides),
-        out,
-        engine,
-        workers,
-        device,
-        console=console,
-        report=report,
-    )
+    loaded = load_experiment(experiment, overrides)
+    return execute(loaded, out, engine, workers, device, console=console, report=report)
 
 
 def execute(
@@ -64,10 +62,10 @@ def execute(
     report: bool = True,
     attached: "Engine | None" = None,
 ) -> "Results":
-    """As `run`. `attached` stands in for the named engine when that is already running."""
-    if engine not in ENGINES:
-        raise unknown("engine", engine, ENGINES)
-    experiment.report.read_published()  # so that a fault in it shows before any training
+    """As `run`. `attached` is used in place of the named engine if that is already running."""
+    if engine not in ("auto", *ENGINES):
+        raise unknown("engine", engine, ["auto", *ENGINES])
+    published = experiment.report.read_published()
     with embedding_on("cpu" if experiment.resources.logical_gpus else device):
         runs = expand(experiment)
         check_settings(runs)
@@ -75,6 +73,7 @@ def execute(
 
     # These bring in torch and pandas, which most bad input should not have to wait for.
     from lapfed.engines import select
+    from lapfed.harness.examples import corrupted_examples
     from lapfed.harness.planner import plan
     from lapfed.results import layout, resume, store
     from lapfed.training.hardware import Hardware
@@ -97,42 +96,28 @@ def execute(
     engine = select.resolve(engine, stacks, datasets, hardware)
 
     with layout.locked(folder):
-        store.begin(folder, experiment, keyed, pending, datasets)
+        examples = corrupted_examples(runs, datasets, experiment.resources.timeout)
+        store.begin(folder, experiment, keyed, pending, published, examples)
         stored = sum(key not in pending for key, _ in keyed)
         console.print(
             f"{len(runs)} runs, {stored} already stored; engine: {engine}", highlight=False
         )
         if stacks:
             resume.save_plan(folder, stacks)
-            events = (attached or _named(engine))(stacks, datasets, hardware)
+            events = (attached or resolve_name(ENGINES[engine]))(stacks, datasets, hardware)
             total = sum(len(member) for stack in stacks for member in stack.members)
             try:
                 with closing(events), progress_bar(console, total) as advance:
                     for event in events:
-                        advance(store.keep(folder, event, engine, modules))
+                        advance(store.save_event(folder, event, engine, modules))
             except EngineError:
-                _sum_up(folder, report)  # which shows what is finished, and what is not
+                _write_outputs(folder, report)  # they show which runs did finish
                 raise
             resume.clear(folder)
-        return _sum_up(folder, report)
+        return _write_outputs(folder, report)
 
 
-def _named(engine: str) -> "Engine":
-    """Ray and Flower are imported only when they are used."""
-    if engine == "ray":
-        from lapfed.engines.ray.engine import train_on_ray
-
-        return train_on_ray
-    if engine == "flower":
-        from lapfed.engines.flower.launch import train_on_flower
-
-        return train_on_flower
-    from lapfed.engines.local import train_locally
-
-    return train_locally
-
-
-def _sum_up(folder: Path, report: bool) -> "Results":
+def _write_outputs(folder: Path, report: bool) -> "Results":
     from lapfed.results.results import Results
 
     results = Results(folder)

@@ -12,13 +12,11 @@ if TYPE_CHECKING:
     from lapfed import Array
 
 SEED = 0
-DEPRESSION_STEP = 0.005
 
 
 def decision_boundaries() -> "Figure":
     """The LAP paper's Figure 1: how unreliable data move a classifier's boundaries."""
     import numpy as np
-    from matplotlib.lines import Line2D
     from sklearn.linear_model import LogisticRegression
 
     from lapfed.report.plots import layout
@@ -34,26 +32,20 @@ def decision_boundaries() -> "Figure":
         "Unreliable (40%)": unreliable,
         "Pooled": np.full(300, True),
     }
-    looks = list(zip(layout.COLOURS, "os^", strict=False))
-    figure, all_axes = layout.panels(
-        list(subsets),
-        "First feature",
-        "Second feature",
-        {
-            f"labelled {label}": Line2D([], [], color=colour, marker=marker, ls="none", ms=4)
-            for label, (colour, marker) in enumerate(looks)
-        },
-        height=1.85,
-    )
+    looks: dict[str, layout.Style] = {
+        f"labelled {label}": {"color": layout.COLOURS[label], "marker": marker, "ls": "", "ms": 4}
+        for label, marker in enumerate("os^")
+    }
+    figure, all_axes = layout.panels([*subsets], "First feature", "Second feature", looks)
     grid = np.stack(np.meshgrid(*[np.linspace(-4.5, 4.5, 200)] * 2))
     for rows, axes in zip(subsets.values(), all_axes, strict=True):
         model = LogisticRegression().fit(points[rows], labels[rows])
         logits = model.decision_function(grid.reshape(2, -1).T).T.reshape(3, *grid.shape[1:])
-        for label, (colour, marker) in enumerate(looks):
+        for label, look in enumerate(looks.values()):
             lead = logits[label] - np.delete(logits, label, axis=0).max(axis=0)
-            axes.contourf(*grid, lead, [0, np.inf], colors=[colour], alpha=0.13)
+            axes.contourf(*grid, lead, [0, np.inf], colors=[look["color"]], alpha=0.13)
             axes.contour(*grid, lead, [0], colors=[layout.INK], linewidths=0.6)
-            axes.plot(*points[rows & (labels == label)].T, marker, color=colour, markersize=2)
+            axes.plot(*points[rows & (labels == label)].T, **look | {"ms": 2})
         axes.grid(False)
     return figure
 
@@ -68,6 +60,8 @@ def mean_distrust(
     """
     import numpy as np
 
+    from lapfed.strategies.lap.strategy import DEPRESSION_STEP
+
     rng = np.random.default_rng(SEED)
     thresholds = (strictness - shifts[:, None])[..., None]
     distrust = np.zeros((len(shifts), len(strictness), walkers), np.int32)
@@ -80,25 +74,20 @@ def mean_distrust(
 def random_walks() -> "Figure":
     """The LAP paper's Figure 2: how the strictness λ decides which sources are depressed."""
     import numpy as np
-    from matplotlib.lines import Line2D
 
     from lapfed.report.plots import layout
 
     shifts, strictness = np.array([0, 0.5, 1, 1.5, 2]), np.linspace(-0.5, 3, 71)
-    looks: list[layout.Style] = [
-        {"color": colour, "marker": marker, "markersize": 3, "markevery": 7, "linewidth": 1.2}
-        for colour, marker, _ in zip(layout.COLOURS, layout.MARKERS, shifts, strict=False)
-    ]
-    figure, all_axes = layout.panels(
-        ["Mean distrust R, in thousands", "Mean depression 1 − d"],
-        "Strictness λ",
-        "After 10,000 steps",
-        {f"shift {s:g}": Line2D([], [], **look) for s, look in zip(shifts, looks, strict=True)},
-    )
+    looks: dict[str, layout.Style] = {
+        f"shift {shift:g}": {"color": colour, "marker": marker, "ms": 3, "lw": 1.2}
+        for colour, marker, shift in zip(layout.COLOURS, layout.MARKERS, shifts, strict=False)
+    }
+    titles = ["Mean distrust R, in thousands", "Mean depression 1 − d"]
+    figure, all_axes = layout.panels(titles, "Strictness λ", "After 10,000 steps", looks)
     distrust, depression = mean_distrust(shifts, strictness)
     for means, axes in zip([distrust / 1000, depression], all_axes, strict=True):
-        for line, look in zip(means, looks, strict=True):
-            axes.plot(strictness, line, **look)
+        for line, look in zip(means, looks.values(), strict=True):
+            axes.plot(strictness, line, markevery=7, **look)
     return figure
 
 

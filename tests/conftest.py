@@ -1,3 +1,4 @@
+import inspect
 import itertools
 import os
 import subprocess
@@ -26,6 +27,15 @@ SMALL = {
     "training": {"epochs": 3, "batch_size": 32, "lr": 0.01},
     "scenarios": [{"name": "noisy", "corruptions": [{"name": "random-label", "sources": [1, 3]}]}],
 }
+
+
+def pytest_itemcollected(item):
+    """A test is slow if it calls `real_data` or uses a SuperLink. Others are marked by hand."""
+    if (
+        "real_data" in inspect.unwrap(item.function).__code__.co_names
+        or "superlink" in item.fixturenames
+    ):
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -36,7 +36,7 @@ def _options(
     pass
 
 
-def _complain(text: str) -> None:
+def _print_error(text: str) -> None:
     typer.echo(printable(text), err=True)
 
 
@@ -45,10 +45,10 @@ def _plain_errors(remedy: str = "") -> Iterator[None]:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda text, *_, **__: _complain(f"note: {text}")
+            warnings.showwarning = lambda text, *_, **__: _print_error(f"note: {text}")
             yield
     except (InputError, EngineError, OSError) as error:
-        _complain(f"error: {error}")
+        _print_error(f"error: {error}")
         if remedy and not isinstance(error, InputError):
             typer.echo(remedy, err=True)
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
@@ -194,15 +194,15 @@ def new(
 
 @app.command()
 def check(file: Annotated[str, typer.Argument(help="A plug-in file or module.")]) -> None:
-    """Hold a file's plug-ins to the contract that the built-in ones keep."""
+    """Test a file's plug-ins against the contract that the built-in ones keep."""
     from lapfed import contract
 
     from .output import print_checks
 
     with _plain_errors():
-        verdicts = contract.check(file)
-    print_checks(verdicts, Console())
-    raise typer.Exit(1 if any(verdict.problem for verdict in verdicts) else 0)
+        checks = contract.check(file)
+    print_checks(checks, Console())
+    raise typer.Exit(1 if any(check.problem for check in checks) else 0)
 
 
 @app.command("list")

@@ -12,7 +12,6 @@ from rich.text import Text
 from lapfed.errors import printable
 from lapfed.experiment.load import illustrations, shipped
 from lapfed.plugins import base, loading
-from lapfed.results.summary import METRIC_TITLES
 
 if TYPE_CHECKING:
     from lapfed.auditing.result import Audit
@@ -24,19 +23,22 @@ SOURCES_SHOWN = 40
 
 
 def print_summary(results: "Results", console: Console) -> None:
-    summary = results.summary()
+    from lapfed.report.findings import disputes  # imports pandas, which `lapfed list` does without
+
+    summary, seeds = results.overview, len(results.overview.seeds)
     table = Table("scenario", box=box.SIMPLE_HEAD, pad_edge=False)
-    for strategy in summary.index.unique("strategy"):
-        table.add_column(_inert(strategy), justify="right")
-    for scenario, cells in summary.groupby("scenario", sort=False):
+    for strategy in summary.strategies:
+        table.add_column(_inert(summary.marked(strategy)), justify="right")
+    for scenario, cells in results.summary().groupby("scenario", sort=False):
         texts = (_cell(*cell) for cell in cells[["mean", "sd", "failed"]].to_numpy())
-        table.add_row(_inert(str(scenario)), *texts)
-    seeds = results.runs["seed"].nunique()
-    spread = f"mean ± SD over {seeds} seeds" if seeds > 1 else "one seed"
-    console.print(f"\n{METRIC_TITLES[results.metric]} (%), {spread}", highlight=False)
+        table.add_row(_inert(summary.scenario_label(str(scenario))), *texts)
+    spread = f"mean ± standard deviation over {seeds} seeds" if seeds > 1 else "one seed"
+    console.print(f"\n{summary.metric_title} (%), {spread}", highlight=False)
     # A long line is better than a table whose figures are cut to fit.
     table.width = console.measure(table, options=console.options.update_width(10_000)).maximum
     console.print(table, crop=False)
+    for note in summary.footnotes() + disputes(summary):
+        console.print(_inert(note), soft_wrap=True)
     for scenario, strategy, seed, error in results.failures.head(FAILURES_SHOWN).to_numpy():
         console.print(
             _inert(f"failed: {strategy}, {scenario}, seed {seed}: {error}", "red"), soft_wrap=True
@@ -82,13 +84,13 @@ def _inert(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
-def print_checks(verdicts: list["CheckResult"], console: Console) -> None:
-    for plugin, own in groupby(verdicts, lambda verdict: verdict.plugin):
+def print_checks(checks: list["CheckResult"], console: Console) -> None:
+    for plugin, own in groupby(checks, lambda check: check.plugin):
         console.print(_inert(plugin, "bold"))
-        for verdict in own:
-            mark = ("  FAILED  ", "red") if verdict.problem else ("  ok      ", "green")
-            problem = f": {verdict.problem}" if verdict.problem else ""
-            console.print(Text.assemble(mark, verdict.requirement, _inert(problem)), soft_wrap=True)
+        for check in own:
+            mark = ("  FAILED  ", "red") if check.problem else ("  ok      ", "green")
+            problem = f": {check.problem}" if check.problem else ""
+            console.print(Text.assemble(mark, check.requirement, _inert(problem)), soft_wrap=True)
 
 
 def print_catalogue(console: Console) -> None:

@@ -4,25 +4,29 @@ from math import nan
 
 import numpy as np
 import pandas as pd
+import scipy
 
-from lapfed.results.results import FLAGGED_BELOW, Results
-from lapfed.results.summary import Summary
+from lapfed.results.results import Results
+from lapfed.results.summary import FLAGGED_BELOW
 from lapfed.utils.arrays import Array
 
-MEASURES = ["auroc", "false_alarms", "detected", "delay", "recovered", "recovery"]
+MEASURES = {  # each one's heading, number format and scale
+    "auroc": ("AUROC", ".2f", 1),
+    "false_alarms": ("false alarms (%)", ".0f", 100),
+    "detected": ("detected (%)", ".0f", 100),
+    "delay": ("delay (epochs)", ".1f", 1),
+    "recovered": ("recovered (%)", ".0f", 100),
+    "recovery": ("recovery (epochs)", ".1f", 1),
+}
 
 
 def detection(results: Results) -> pd.DataFrame:
     """By scenario and strategy: the mean over finished runs of what `score_trust` measures."""
-    return detect(Summary(results))
-
-
-def detect(summary: Summary) -> pd.DataFrame:
     rows = [
         {"scenario": run.scenario, "strategy": run.strategy}
         | (score_trust(run.record["trust"], run.record["corrupt"]) if run.finished else {})
         | ({"false_alarms": nan} if "test_scores" in run.record else {})  # real sources may be bad
-        for run in summary.runs
+        for run in results.overview.runs
     ]
     table = pd.DataFrame(rows, columns=["scenario", "strategy", *MEASURES])
     return table.groupby(["scenario", "strategy"], sort=False).mean()
@@ -45,8 +49,8 @@ def score_trust(trust: Array, corrupt: Array) -> dict[str, float]:
     delays = (corrupt & (caught.cumsum(axis=0) == 0)).sum(axis=0)
 
     last_corrupt = _last(corrupt)
-    reformed = ever & ~corrupt[-1] & flagged[last_corrupt, np.arange(len(ever))]
-    recovered = reformed & ~flagged[-1]
+    now_clean = ever & ~corrupt[-1] & flagged[last_corrupt, np.arange(len(ever))]
+    recovered = now_clean & ~flagged[-1]
 
     mixed = np.flatnonzero(corrupt.any(axis=1) & ~corrupt.all(axis=1))
     return {
@@ -54,14 +58,15 @@ def score_trust(trust: Array, corrupt: Array) -> dict[str, float]:
         "false_alarms": _mean(flagged[-1, ~ever]),
         "detected": _mean(detected[ever]),
         "delay": _mean(delays[detected]),
-        "recovered": _mean(recovered[reformed]),
+        "recovered": _mean(recovered[now_clean]),
         "recovery": _mean((_last(flagged) - last_corrupt)[recovered]),
     }
 
 
 def auroc(trust: Array, corrupt: Array) -> float:
     """The chance that a corrupt source is trusted less than a reliable one; a tie counts half."""
-    return _mean(np.sign(trust[~corrupt, None] - trust[corrupt])) / 2 + 0.5
+    test = scipy.stats.mannwhitneyu(trust[~corrupt], trust[corrupt], method="asymptotic")
+    return float(test.statistic) / int(corrupt.sum() * (~corrupt).sum())
 
 
 def _last(happened: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The answer in a few sentences, each of which the table bears out."""
+"""Sum up the main table in a few sentences."""
 
 import numpy as np
 import pandas as pd
@@ -14,15 +14,18 @@ MOST_NAMED = 4
 def findings(summary: Summary, compared: pd.DataFrame) -> list[str]:
     if not summary.finished:
         return ["No run finished, so there is nothing to compare."]
-    return [*disputes(summary), *_leaders(summary, compared), *_verdicts(summary, compared)]
+    return [
+        *disputes(summary),
+        *_leaders(summary, compared),
+        *_significant_differences(summary, compared),
+    ]
 
 
 def disputes(summary: Summary) -> list[str]:
     """For each scenario with test labels in doubt: whose they are, and the scores without them."""
     sentences = []
     for scenario, flags in summary.disputed.items():
-        record = next(run.record for run in summary.finished if run.scenario == scenario)
-        names = np.compress(flags, record["source_names"]).tolist()
+        names = np.compress(flags, summary.records[scenario]["source_names"]).tolist()
         means = {
             s: estimate(summary.undisputed_scores(scenario, s)).mean for s in summary.strategies
         }
@@ -40,7 +43,7 @@ def _listed(names: list[str]) -> str:
 
 
 def _leaders(summary: Summary, compared: pd.DataFrame) -> list[str]:
-    """Only a strategy with a result in every scenario can lead: a failure must not flatter it."""
+    """Only a strategy with a result in every scenario can lead: a failure may raise a mean."""
     by_strategy = (
         compared["mean"].drop(summary.oracles, level="strategy").groupby("strategy", sort=False)
     )
@@ -64,7 +67,7 @@ def _top(summary: Summary, scores: "pd.Series[float]") -> str:
     return text
 
 
-def _verdicts(summary: Summary, compared: pd.DataFrame) -> list[str]:
+def _significant_differences(summary: Summary, compared: pd.DataFrame) -> list[str]:
     if len(summary.strategies) == 1:
         return []
     if not compared["p"].count():
@@ -73,10 +76,10 @@ def _verdicts(summary: Summary, compared: pd.DataFrame) -> list[str]:
     clear = compared[compared["significant"]]
     if clear.empty:
         return [f"No difference from {summary.baseline} is significant after Holm's correction."]
-    verdicts = []
+    sentences = []
     for word, cells in (("better", clear["difference"] > 0), ("worse", clear["difference"] < 0)):
         wins = cells[cells].groupby("strategy", sort=False).size().sort_values(ascending=False)
         named = [f"{summary.marked(str(s))} in {count(n, 'scenario')}" for s, n in wins.items()]
         if named:
-            verdicts.append(f"Significantly {word} than {summary.baseline}: {_listed(named)}.")
-    return verdicts
+            sentences.append(f"Significantly {word} than {summary.baseline}: {_listed(named)}.")
+    return sentences

@@ -4,31 +4,30 @@ import json
 from base64 import b64encode
 from pathlib import Path
 
-from lapfed.report.plots.registry import draw_figures
-from lapfed.report.plots.saving import render
 from lapfed.results.results import Results
-from lapfed.results.summary import Summary
 from lapfed.utils.output_folder import replace_outputs
 from lapfed.utils.templating import render as render_page
 
 from . import markup, provenance
 from .findings import findings
-from .statistics import compare
+from .plots.registry import draw_figures
+from .plots.saving import render
+from .statistics import comparison
 from .tables import count, detection_table, published_table, score_table
 
 
 def write_report(results: Results) -> Path:
     """Write report.html, table.md, table.tex and figures/ beside the results; return the first."""
-    summary, folder = Summary(results), results.folder
-    compared = compare(summary)
-    scores, published = score_table(summary, compared), published_table(summary, compared)
+    summary, folder = results.overview, results.folder
+    compared = comparison(results)
+    scores, published = score_table(summary, compared), published_table(results, compared)
     printed = [table for table in (scores, published) if table]
     files: dict[str, bytes | str] = {
         "table.md": "\n".join(map(markup.markdown, printed)),
         "table.tex": "\n".join(["% Needs \\usepackage{booktabs}", *map(markup.latex, printed)]),
     }
     pictures = {}
-    for name, captioned in draw_figures(summary).items():
+    for name, captioned in draw_figures(results).items():
         rendered = render(captioned.figure)
         files |= {f"figures/{name}.{suffix}": content for suffix, content in rendered.items()}
         pictures[name] = {"caption": captioned.caption, "png": b64encode(rendered["png"]).decode()}
@@ -36,33 +35,24 @@ def write_report(results: Results) -> Path:
     page = render_page(
         "report.html",
         title=summary.settings["report"].get("title") or summary.settings["name"],
-        extent=_extent(summary),
-        metric=summary.metric_title,
+        summary=summary,
+        count=count,
         findings=findings(summary, compared),
-        unfinished=len(summary.runs) - len(summary.finished),
+        unfinished=len(results.failures),
         scores=scores,
         published=published,
-        failures=provenance.failure_table(summary),
-        lapses=provenance.lapse_table(summary),
-        detection=detection_table(summary),
+        failures=provenance.failure_table(results),
+        lapses=provenance.lapse_table(results),
+        detection=detection_table(results),
         costs=provenance.cost_table(summary),
-        fingerprints=provenance.fingerprint_table(summary),
-        conditions=provenance.conditions_verdict(summary),
+        fingerprints=provenance.fingerprint_table(results),
+        conditions=provenance.conditions_sentence(results),
         pictures=pictures,
         settings=[(key, _readable(value)) for key, value in summary.settings.items() if value],
         manifest=results.manifest,
     )
     replace_outputs(folder, files | {"report.html": page}, outdated=folder.glob("figures/*"))
     return folder / "report.html"
-
-
-def _extent(summary: Summary) -> str:
-    sizes = (
-        count(len(summary.scenarios), "scenario"),
-        count(len(summary.strategies), "strategy", "strategies"),
-        count(len(summary.seeds), "seed"),
-    )
-    return " × ".join(sizes)
 
 
 def _readable(setting: object) -> str:

@@ -1,92 +1,73 @@
-"""Tables of how the results came about: what was disclosed, how long it took, what was served."""
+"""Tables of how the results came about: failures, time, data shared and fingerprints."""
 
 from collections.abc import Iterable
 
 import numpy as np
 
-from lapfed.results.results import RUN
+from lapfed.results.results import RUN, Results
 from lapfed.results.summary import Summary
 
-from .tables import NOTHING, Cell, Row, Table, count
+from .tables import NOTHING, Table, count, text_table
 
 
-def cost_table(summary: Summary) -> Table:
-    groups = []
-    for strategy in summary.strategies:
-        records = [run.record for run in summary.of(strategy) if run.finished]
-        seconds = [record["seconds"][-1] for record in records]
-        texts = [
+def cost_table(summary: Summary) -> Table | None:
+    def row(strategy: str) -> list[str]:
+        runs = [run for run in summary.runs if run.strategy == strategy]
+        records = [run.record for run in runs if run.finished]
+        return [
+            summary.marked(strategy),
             summary.families[strategy] + (", oracle" if strategy in summary.oracles else ""),
             _listed(record["disclosed"] for record in records),
             _listed(f"{record.get('engine', '')} {record['device']}" for record in records),
-            f"{len(records)} of {len(summary.of(strategy))}",
-            f"{np.median(seconds):.2f}" if seconds else NOTHING,
+            f"{len(records)} of {len(runs)}",
+            f"{np.median([r['seconds'][-1] for r in records]):.2f}" if records else NOTHING,
         ]
-        groups.append([Row(summary.marked(strategy), [Cell(text) for text in texts])])
-    return Table(
+
+    return text_table(
         "Time is the median over runs. Runs that train together share their time equally.",
         ["Strategy", "Family", "What left the sources", "Ran on", "Finished", "Seconds a run"],
-        groups,
+        map(row, summary.strategies),
     )
 
 
-def fingerprints(summary: Summary) -> dict[tuple[str, int], dict[str, list[str]]]:
-    """For each scenario and seed, the strategies that have each fingerprint."""
-    found: dict[tuple[str, int], dict[str, list[str]]] = {}
-    for run in summary.finished:
-        here = found.setdefault((run.scenario, run.seed), {})
-        here.setdefault(run.record["fingerprint"], []).append(run.strategy)
-    return found
-
-
-def fingerprint_table(summary: Summary) -> Table:
-    groups = [
-        [Row(scenario, [Cell(str(seed)), Cell(fingerprint), Cell(", ".join(strategies))])]
-        for (scenario, seed), found in fingerprints(summary).items()
-        for fingerprint, strategies in found.items()
-    ]
-    return Table(
+def fingerprint_table(results: Results) -> Table | None:
+    alike = results.runs.groupby(["scenario", "seed", "fingerprint"], sort=False)["strategy"]
+    return text_table(
         "A fingerprint hashes the rows and labels that the sources served, the trusted rows and "
         "the initial weights.",
         ["Scenario", "Seed", "Fingerprint", "Strategies"],
-        groups,
+        ([*keys, ", ".join(strategies)] for keys, strategies in alike),
     )
 
 
-def conditions_verdict(summary: Summary) -> str:
-    """Whether the fingerprints bear out that strategies met identical conditions."""
-    excused = {strategy for strategy, sections in summary.departures.items() if sections}
-    found = fingerprints(summary).values()
-    if all(len(here) == 1 for here in found):
+def conditions_sentence(results: Results) -> str:
+    """Whether the fingerprints show that the strategies met identical conditions."""
+    runs = results.runs
+    unmarked = runs[~runs["strategy"].isin(results.overview.departures)]
+    if runs.groupby(["scenario", "seed"])["fingerprint"].nunique().max() <= 1:
         return "Within each scenario and seed, all finished runs have the same fingerprint."
-    if broken := sum(sum(not excused >= {*s} for s in here.values()) > 1 for here in found):
-        where = count(broken, "pair")
+    if unequal := (unmarked.groupby(["scenario", "seed"])["fingerprint"].nunique() > 1).sum():
+        where = count(int(unequal), "pair")
         return f"Strategies did not meet identical conditions in {where} of scenario and seed."
     return "Within each scenario and seed, only strategies marked † differ in their fingerprint."
 
 
-def failure_table(summary: Summary) -> Table | None:
-    seeds: dict[tuple[str, str, str], list[str]] = {}
-    for run in summary.runs:
-        if not run.finished:
-            cause = run.scenario, run.strategy, run.record["error"]
-            seeds.setdefault(cause, []).append(str(run.seed))
-    groups = [
-        [Row(scenario, [Cell(strategy), Cell(", ".join(listed)), Cell(error)])]
-        for (scenario, strategy, error), listed in seeds.items()
-    ]
-    header = ["Scenario", "Strategy", "Seeds", "Reason"]
-    return Table("The same command trains these again.", header, groups) if groups else None
+def failure_table(results: Results) -> Table | None:
+    causes = results.failures.groupby(["scenario", "strategy", "error"], sort=False)["seed"]
+    return text_table(
+        "The same command trains these again.",
+        ["Scenario", "Strategy", "Seeds", "Reason"],
+        ([*cell, ", ".join(map(str, seeds)), error] for (*cell, error), seeds in causes),
+    )
 
 
-def lapse_table(summary: Summary) -> Table | None:
-    groups = []
-    for keys, lapses in summary.results.lapses.groupby([*RUN, "source", "sent"], sort=False):
-        scenario, *texts = map(str, keys)
-        groups.append([Row(scenario, [*map(Cell, texts), Cell(_spans(lapses["round"]))])])
-    header = ["Scenario", "Strategy", "Seed", "Source", "Sent", "Rounds"]
-    caption = "The source had no weight in those rounds, and the run went on with the others."
-    return Table(caption, header, groups) if groups else None
+def lapse_table(results: Results) -> Table | None:
+    causes = results.lapses.groupby([*RUN, "source", "sent"], sort=False)["round"]
+    return text_table(
+        "The source had no weight in those rounds, and the run went on with the others.",
+        ["Scenario", "Strategy", "Seed", "Source", "Sent", "Rounds"],
+        ([*keys, _spans(rounds)] for keys, rounds in causes),
+    )
 
 
 def _spans(rounds: Iterable[int]) -> str:

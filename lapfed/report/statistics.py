@@ -1,11 +1,13 @@
 """Compare strategies. Seeds are the replicates, and runs of the same seed are pairs."""
 
-from math import nan, sqrt
+from math import nan
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy  # loads scipy.stats on first use, which one seed never needs
 
+from lapfed.errors import unknown
 from lapfed.results.results import Results
 from lapfed.results.summary import Summary
 from lapfed.utils.arrays import Array
@@ -29,26 +31,20 @@ def estimate(values: Array) -> Estimate:
     count = len(values)
     if count < 2:
         return Estimate(float(values[0]) if count else nan, nan, count)
-    from scipy.special import stdtrit  # slow to import, and one seed has no use for it
-
-    error = values.std(ddof=1) / sqrt(count)
-    return Estimate(float(values.mean()), float(stdtrit(count - 1, 1 - ALPHA / 2) * error), count)
+    margin = scipy.stats.t.ppf(1 - ALPHA / 2, count - 1) * scipy.stats.sem(values)
+    return Estimate(float(values.mean()), float(margin), count)
 
 
 def paired_p(differences: Array) -> float:
     """The two-sided p of a paired t-test, over the differences that are not NaN."""
     differences = differences[~np.isnan(differences)]
-    count = len(differences)
-    if count < 2:
+    if len(differences) < 2:
         return nan
-    mean, sd = abs(differences.mean()), differences.std(ddof=1)
-    if sd < ROUNDING:
+    if differences.std(ddof=1) < ROUNDING:
         # Accuracies are discrete, so a few seeds can tie by luck, and t would then claim
         # certainty. The sign test is what such data support.
-        return 1.0 if mean < ROUNDING else 0.5 ** (count - 1)
-    from scipy.special import stdtr
-
-    return float(2 * stdtr(count - 1, -mean / sd * sqrt(count)))
+        return 1.0 if abs(differences.mean()) < ROUNDING else 0.5 ** (len(differences) - 1)
+    return float(scipy.stats.ttest_1samp(differences, 0).pvalue)
 
 
 def holm(p: Array) -> Array:
@@ -65,7 +61,13 @@ def comparison(results: Results, baseline: str | None = None) -> pd.DataFrame:
 
     Scores run from 0 to 1. `baseline` defaults to `report.baseline`, else the first strategy.
     """
-    return compare(Summary(results, baseline))
+    summary = results.overview
+    if (baseline := baseline or summary.baseline) not in summary.strategies:
+        raise unknown("baseline", baseline, summary.strategies)
+    table = pd.DataFrame([_compare_cell(summary, *cell, baseline) for cell in summary.cells])
+    corrected = holm(table["p"].to_numpy())
+    table = table.assign(p_holm=corrected, significant=corrected < ALPHA)
+    return table.set_index(["scenario", "strategy"])
 
 
 def worst_cases(results: Results) -> pd.DataFrame:
@@ -73,58 +75,45 @@ def worst_cases(results: Results) -> pd.DataFrame:
     return find_worst(comparison(results))
 
 
-def compare(summary: Summary) -> pd.DataFrame:
-    table = pd.DataFrame([_compare_cell(summary, *cell) for cell in summary.cells])
-    corrected = holm(table["p"].to_numpy())
-    table = table.assign(p_holm=corrected, significant=corrected < ALPHA)
-    return table.set_index(["scenario", "strategy"])
-
-
 def find_worst(compared: pd.DataFrame) -> pd.DataFrame:
     rows = {}
-    for strategy, cells in compared.groupby("strategy", sort=False):
-        scenarios = cells.index.get_level_values("scenario").tolist()
-        means, gaps = cells["mean"].to_numpy(), cells["oracle_gap"].to_numpy()
-        missing = np.isnan(means)
+    for strategy in compared.index.unique("strategy"):
+        cells = compared.xs(strategy, level="strategy")
+        means, gaps = cells["mean"], cells["oracle_gap"]
         rows[strategy] = {
-            "scenario": None if missing.all() else scenarios[np.nanargmin(means)],
-            "mean": cells["mean"].min(),
-            "gap_scenario": None if np.isnan(gaps).all() else scenarios[np.nanargmax(gaps)],
-            "oracle_gap": cells["oracle_gap"].max(),
-            "scenarios_missing": int(missing.sum()),
+            "scenario": means.idxmin() if means.count() else None,
+            "mean": means.min(),
+            "gap_scenario": gaps.idxmax() if gaps.count() else None,
+            "oracle_gap": gaps.max(),
+            "scenarios_missing": means.isna().sum(),
         }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("strategy")
 
 
 def oracle_for(summary: Summary, strategy: str) -> str | None:
-    """The oracle of the strategy's own family, else any. An oracle is held to none."""
+    """The oracle of the strategy's own family, or else the first. An oracle itself has none."""
     if strategy in summary.oracles:
         return None
-    kin = [
-        oracle
-        for oracle in summary.oracles
-        if summary.families[oracle] == summary.families[strategy]
-    ]
-    return next(iter(kin + summary.oracles), None)
+    family = summary.families
+    return min(summary.oracles, key=lambda oracle: family[oracle] != family[strategy], default=None)
 
 
-def _compare_cell(summary: Summary, scenario: str, strategy: str) -> Tree:
+def _compare_cell(summary: Summary, scenario: str, strategy: str, baseline: str) -> Tree:
     scores = summary.scores(scenario, strategy)
 
-    def lead_over(other: str | None) -> Array:
+    def difference_from(other: str | None) -> Array:
         if other is None or other == strategy:
             return np.empty(0)
         return np.asarray(scores - summary.scores(scenario, other))
 
-    oracle, lead = oracle_for(summary, strategy), lead_over(summary.baseline)
-    score, difference, p = estimate(scores), estimate(lead), paired_p(lead)
-    if scenario in summary.disputed and len(lead):
+    oracle, paired = oracle_for(summary, strategy), difference_from(baseline)
+    score, difference, p = estimate(scores), estimate(paired), paired_p(paired)
+    if scenario in summary.disputed and len(paired):
         # A difference counts only if it holds whether or not the disputed test labels are right.
-        ours, theirs = (
-            summary.undisputed_scores(scenario, s) for s in (strategy, summary.baseline)
-        )
-        agrees = estimate(ours - theirs).mean * difference.mean > 0
-        p = float(np.maximum(p, paired_p(ours - theirs) if agrees else 1))
+        undisputed = summary.undisputed_scores(scenario, strategy)
+        undisputed -= summary.undisputed_scores(scenario, baseline)
+        agrees = estimate(undisputed).mean * difference.mean > 0
+        p = float(np.maximum(p, paired_p(undisputed) if agrees else 1))
     return {
         "scenario": scenario,
         "strategy": strategy,
@@ -134,7 +123,7 @@ def _compare_cell(summary: Summary, scenario: str, strategy: str) -> Tree:
         "low": score.mean - score.margin,
         "high": score.mean + score.margin,
         "oracle": oracle,
-        "oracle_gap": estimate(-lead_over(oracle)).mean,
+        "oracle_gap": estimate(-difference_from(oracle)).mean,
         "pairs": difference.runs,
         "difference": difference.mean,
         "difference_low": difference.mean - difference.margin,

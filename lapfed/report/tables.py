@@ -1,42 +1,44 @@
 """The report's tables, as text that is not yet in any format."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
 from math import isnan
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, cast
 
 import pandas as pd
 
-from lapfed.results.results import FLAGGED_BELOW
-from lapfed.results.summary import METRIC_TITLES, Summary
+from lapfed.results.results import Results
+from lapfed.results.summary import FLAGGED_BELOW, Summary
 
-from .detection_scores import detect
+from .detection_scores import MEASURES, detection
 from .statistics import ALPHA, ROUNDING, find_worst
 
 NOTHING = "–"
 
 
-@dataclass(frozen=True)
-class Cell:
+class Cell(NamedTuple):
     text: str
     note: str = ""
     """Detail that a printed table has no room for."""
     tone: Literal["", "best", "better", "worse", "failed"] = ""
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     label: str
     cells: list[Cell]
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     caption: str
     header: list[str]
     groups: list[list[Row]]
     """In each group, the rows after the first are details of it."""
     footer: tuple[Row, ...] = ()
+
+
+def text_table(caption: str, header: list[str], rows: Iterable[Iterable[object]]) -> Table | None:
+    """A table of plain values, each row's first being its label. None if there are no rows."""
+    groups = [[Row(str(label), [Cell(str(value)) for value in rest])] for label, *rest in rows]
+    return Table(caption, header, groups) if groups else None
 
 
 def number(value: float, spec: str = ".1f", scale: float = 100) -> str:
@@ -57,14 +59,14 @@ def score_table(summary: Summary, compared: pd.DataFrame) -> Table:
     groups = []
     for scenario in summary.scenarios:
         row = [cells[scenario, strategy] for strategy in summary.strategies]
-        rivals = [c for c in row if c.runs and c.Index[1] not in summary.oracles]
-        best = max(c.mean for c in rivals) if len(rivals) > 1 else float("inf")
-        means = [_mean(c, is_best=c in rivals and c.mean > best - ROUNDING) for c in row]
+        ranked = [c for c in row if c.runs and c.Index[1] not in summary.oracles]
+        best = max(c.mean for c in ranked) if len(ranked) > 1 else float("inf")
+        means = [_mean(c, is_best=c in ranked and c.mean > best - ROUNDING) for c in row]
         details = [
             Row(f"vs {summary.baseline}", [_difference(c) for c in row]),
             Row("gap to oracle", [Cell(_or_blank(c.oracle_gap)) for c in row]),
         ]
-        groups.append([Row(_scenario_label(summary, scenario), means), *_filled(details)])
+        groups.append([Row(summary.scenario_label(scenario), means), *_filled(details)])
     worst: list[Any] = list(find_worst(compared).itertuples())
     footer = [
         Row("Worst case", [_worst(w.mean, w.scenario, w.scenarios_missing) for w in worst]),
@@ -78,71 +80,50 @@ def score_table(summary: Summary, compared: pd.DataFrame) -> Table:
     )
 
 
-def published_table(summary: Summary, compared: pd.DataFrame) -> Table | None:
-    if (published := summary.results.published) is None:
+def published_table(results: Results, compared: pd.DataFrame) -> Table | None:
+    if results.published is None:
         return None
-    listed: list[Any] = list(published.itertuples())
+    summary = results.overview
+    listed: list[Any] = list(results.published.itertuples())
     theirs = {(str(cell.scenario), str(cell.strategy)): cell for cell in listed}
-    ours = {cell: estimate for cell, estimate in compared["mean"].items() if cell in theirs}
+    ours: dict[Any, float] = compared["mean"].to_dict()
     strategies = list(dict.fromkeys(strategy for _, strategy in theirs))
-
-    def row(label: str, scenario: str, show: Callable[[Any, float | None], Cell]) -> Row:
-        keys = [(scenario, strategy) for strategy in strategies]
-        return Row(label, [show(theirs[k], ours.get(k)) if k in theirs else Cell("") for k in keys])
-
-    groups = [
-        [
-            row(scenario, scenario, lambda _, mean: _ours(mean)),
-            row("published", scenario, lambda cell, _: _theirs(cell)),
-            *_filled([row("difference", scenario, _beyond_published)]),
-        ]
-        for scenario in dict.fromkeys(scenario for scenario, _ in theirs)
-    ]
+    groups = []
+    for scenario in dict.fromkeys(scenario for scenario, _ in theirs):
+        columns = [_beside(ours.get((scenario, s)), theirs.get((scenario, s))) for s in strategies]
+        labels = scenario, "published", "difference"
+        groups.append(_filled(map(Row, labels, map(list, zip(*columns, strict=True)))))
     return Table(
         f"{summary.metric_title} (%): this experiment's mean, the published mean ± standard "
         "deviation, and the first minus the second.",
-        ["Scenario", *(summary.marked(s) if s in summary.strategies else s for s in strategies)],
+        ["Scenario", *map(summary.marked, strategies)],
         groups,
     )
 
 
-def detection_table(summary: Summary) -> Table | None:
-    if not summary.detectors or (measured := detect(summary)).isna().all(axis=None):
+def detection_table(results: Results) -> Table | None:
+    summary = results.overview
+    if not summary.detectors or (found := detection(results).dropna(axis=1, how="all")).empty:
         return None
-    found = measured.to_dict("index")
-    measures = {
-        "auroc": ("AUROC", ".2f", 1),
-        "false_alarms": ("false alarms (%)", ".0f", 100),
-        "detected": ("detected (%)", ".0f", 100),
-        "delay": ("delay (epochs)", ".1f", 1),
-        "recovered": ("recovered (%)", ".0f", 100),
-        "recovery": ("recovery (epochs)", ".1f", 1),
-    }
-    shown = [m for m in measures if any(not isnan(cell[m]) for cell in found.values())]
-
-    def row(scenario: str, strategy: str) -> Row:
-        cell = found[scenario, strategy]
-        figures = [Cell(number(cell[m], *measures[m][1:])) for m in shown]
-        return Row(scenario, [Cell(summary.marked(strategy)), *figures])
-
-    return Table(
+    rows = (
+        [scenario, summary.marked(name), *(number(cell[m], *MEASURES[m][1:]) for m in cell)]
+        for (scenario, name), cell in cast(dict[Any, Any], found.to_dict("index")).items()
+        if name in summary.detectors
+    )
+    return text_table(
         f"Means over seeds. A source is flagged while its trust is under {FLAGGED_BELOW}. "
         "AUROC ranks the sources in the last epoch that has both kinds. False alarms are "
         "never-corrupt sources that end up flagged. Delay runs from the start of a corruption to "
         "its first flag, and recovery from its end to the last. Oracles, and strategies that "
         "treated all sources alike, are left out.",
-        ["Scenario", "Strategy", *(measures[m][0] for m in shown)],
-        [
-            [row(scenario, detector)]
-            for scenario in summary.scenarios
-            for detector in summary.detectors
-        ],
+        ["Scenario", "Strategy", *(MEASURES[m][0] for m in found.columns)],
+        rows,
     )
 
 
 def _score_caption(summary: Summary, compared: pd.DataFrame) -> str:
     seeds, baseline = len(summary.seeds), summary.baseline
-    spread = f"mean ± 95% interval over {seeds} seeds"
+    spread = f"mean ± half the 95% confidence interval over {seeds} seeds"
     one_seed = "one seed, so no interval and no test"
     parts = [f"{summary.metric_title} (%) at the last epoch: {spread if seeds > 1 else one_seed}."]
     if len(summary.strategies) - len(summary.oracles) > 1:
@@ -162,18 +143,7 @@ def _score_caption(summary: Summary, compared: pd.DataFrame) -> str:
         parts.append(f"A strategy's gap is how far {whose} is ahead of it.")
     if compared["failed"].any():
         parts.append("Failed and unfinished runs are left out of the means.")
-    parts += [
-        f"† {strategy} has its own {' and '.join(sections)} settings."
-        for strategy, sections in summary.departures.items()
-        if sections
-    ]
-    return " ".join(parts)
-
-
-def _scenario_label(summary: Summary, scenario: str) -> str:
-    if len(set(summary.metrics.values())) > 1 and scenario in summary.metrics:
-        return f"{scenario} ({METRIC_TITLES[summary.metrics[scenario]]})"
-    return scenario
+    return " ".join(parts + summary.footnotes())
 
 
 def _filled(rows: Iterable[Row]) -> list[Row]:
@@ -212,16 +182,12 @@ def _worst(value: float, scenario: str, missing: int = 0) -> Cell:
     return Cell(number(value) + (f" ({missing} missing)" if missing else ""), scenario)
 
 
-def _ours(mean: float | None) -> Cell:
-    if mean is None:
-        return Cell("not run")
-    return Cell("failed", tone="failed") if isnan(mean) else Cell(number(mean))
-
-
-def _theirs(cell: Any) -> Cell:
-    text = number(cell.mean / 100) + _plus_minus(cell.sd / 100)
-    return Cell(text, "" if isnan(cell.runs) else count(int(cell.runs), "run"))
-
-
-def _beyond_published(cell: Any, mean: float | None) -> Cell:
-    return Cell("" if mean is None else _or_blank(mean - cell.mean / 100, "+.1f"))
+def _beside(mean: float | None, published: Any) -> tuple[Cell, Cell, Cell]:
+    """Our mean, the published one and their difference."""
+    if published is None:
+        return Cell(""), Cell(""), Cell("")
+    runs = "" if isnan(published.runs) else count(int(published.runs), "run")
+    theirs = Cell(number(published.mean / 100) + _plus_minus(published.sd / 100), runs)
+    if mean is None or isnan(mean):
+        return Cell("not run") if mean is None else Cell("failed", tone="failed"), theirs, Cell("")
+    return Cell(number(mean)), theirs, Cell(number(mean - published.mean / 100, "+.1f"))

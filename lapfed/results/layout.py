@@ -3,27 +3,28 @@
 import json
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from lapfed.errors import InputError
 from lapfed.utils import output_folder, storage
 from lapfed.utils.storage import FORMAT, write_whole
 from lapfed.utils.trees import Tree
 
-if TYPE_CHECKING:
-    pass
-
-
 MANIFEST = "experiment.json"
 EXAMPLES = "examples.safetensors"
-_TABLES = "results.csv", "sources.csv", "rounds.csv"
-OF_ONE_EXPERIMENT = MANIFEST, EXAMPLES, *_TABLES, "report.html", "table.md", "table.tex", "figures"
+TABLES = "results.csv", "sources.csv", "rounds.csv"
+OF_ONE_EXPERIMENT = MANIFEST, EXAMPLES, *TABLES, "report.html", "table.md", "table.tex", "figures"
 
 
 def record_path(folder: Path, key: str) -> Path:
     if not key.isalnum():
         raise InputError(f"{folder / MANIFEST} is damaged: {key!r} is not a run's key")
     return folder / "runs" / f"{key}.safetensors"
+
+
+def read_record(folder: Path, key: str, without: str | None = "model") -> Tree:
+    """A run's record. The model is most of its bytes, so by default that is left unread."""
+    record = storage.read_tree(record_path(folder, key), without)
+    return record or {"status": "failed", "error": "not finished"}
 
 
 def write_manifest(folder: Path, manifest: Tree) -> None:

@@ -1,6 +1,6 @@
 """A results folder as DataFrames."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -11,11 +11,10 @@ from lapfed.utils import output_folder, storage
 from lapfed.utils.trees import Tree
 
 from . import layout
+from .summary import FLAGGED_BELOW, StoredRun, Summary
 
 RUN = ["scenario", "strategy", "seed"]
 RATES = ["level", "changed_rate", "label_error_rate"]
-FLAGGED_BELOW = 0.5
-_UNFINISHED = {"status": "failed", "error": "not finished"}
 
 
 class Results:
@@ -24,24 +23,33 @@ class Results:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).expanduser().resolve()
         self.manifest = layout.read_manifest(self.folder)
-        self._listed = {tuple(run[name] for name in RUN): run for run in self.manifest["runs"]}
+        self._keys = {tuple(run[name] for name in RUN): run["key"] for run in self.manifest["runs"]}
 
     def record(self, scenario: str, strategy: str, seed: int) -> Tree:
         """All that is stored of one run: per-round arrays, the final model and more."""
-        key = self._listed[scenario, strategy, seed]["key"]
-        return storage.read_tree(layout.record_path(self.folder, key)) or _UNFINISHED
+        return layout.read_record(self.folder, self._keys[scenario, strategy, seed], without=None)
+
+    @cached_property
+    def overview(self) -> Summary:
+        """Every run's record, read once. All tables and figures are made from this."""
+        runs = [
+            StoredRun(**listed, record=layout.read_record(self.folder, listed["key"]))
+            for listed in self.manifest["runs"]
+        ]
+        return Summary(runs, self.manifest["settings"])
 
     @cached_property
     def runs(self) -> pd.DataFrame:
         """A row for each run, as in results.csv."""
         rows = []
-        for listed, record in self._records():
-            row = {name: listed[name] for name in RUN} | {"status": record["status"]}
-            if record["status"] == "ok":
+        for run in self.overview.runs:
+            record = run.record
+            row = _identity(run) | {"status": record["status"]}
+            if run.finished:
                 row |= record["metrics"] | {"fingerprint": record["fingerprint"]}
                 row |= {"seconds": record["seconds"][-1], "disclosed": record["disclosed"]}
                 row |= record["run_columns"]
-            rows.append(row | listed["swept"] | {"error": record.get("error", "")})
+            rows.append(row | run.swept | {"error": record.get("error", "")})
         frame = pd.DataFrame(rows)
         metric = "r2" if "r2" in frame and "accuracy" not in frame else "accuracy"
         first = [*RUN, "status", metric, f"validation_{metric}", "fingerprint", "seconds"]
@@ -83,9 +91,9 @@ class Results:
     def lapses(self) -> pd.DataFrame:
         """A row for each round, counted from 1, in which a source sent what could not be used."""
         rows = [
-            (*(listed[name] for name in RUN), _names(record)[source], epoch + 1, what)
-            for listed, record in self._records()
-            for epoch, source, what in record.get("lapses", ())
+            (run.scenario, run.strategy, run.seed, _names(run.record)[source], epoch + 1, what)
+            for run in self.overview.runs
+            for epoch, source, what in run.record.get("lapses", ())
         ]
         return pd.DataFrame(rows, columns=[*RUN, "source", "round", "sent"])
 
@@ -95,9 +103,9 @@ class Results:
 
     @property
     def metric(self) -> str:
-        """The column of `runs` that tables and figures show."""
+        """The column of `runs` that tables show; the chosen one if any scenario has it."""
         chosen: str = self.manifest["settings"]["report"]["metric"]
-        return chosen if chosen in self.runs else str(self.runs.columns[4])
+        return chosen if chosen in self.overview.metrics.values() else str(self.runs.columns[4])
 
     @cached_property
     def examples(self) -> list[Tree]:
@@ -113,34 +121,27 @@ class Results:
 
     def summary(self) -> pd.DataFrame:
         """By scenario and strategy: the metric's mean and SD over finished runs, and the counts."""
-        scores = self.runs.reindex(columns=[self.metric, "accuracy", "r2"])
-        score = scores.bfill(axis=1).iloc[:, 0]  # a scenario's task may not have the chosen metric
-        runs = self.runs.assign(score=score, failed=self.runs["status"] != "ok")
-        return runs.groupby(RUN[:2], sort=False).agg(
-            mean=("score", "mean"),
-            sd=("score", "std"),
-            runs=("score", "count"),
-            failed=("failed", "sum"),
-        )
+        rows = {}
+        for cell, runs in self.overview.cells.items():
+            scores, failed = (
+                pd.Series(self.overview.scores(*cell)),
+                sum(not r.finished for r in runs),
+            )
+            rows[cell] = scores.mean(), scores.std(), scores.count(), failed
+        index = pd.MultiIndex.from_tuples(rows, names=RUN[:2])
+        return pd.DataFrame(list(rows.values()), index, ["mean", "sd", "runs", "failed"])
 
     def write_tables(self) -> None:
-        tables = {"results": self.runs, "sources": self.sources, "rounds": self.rounds}
-        contents = {f"{name}.csv": storage.as_csv(table) for name, table in tables.items()}
-        output_folder.replace_outputs(self.folder, contents)
-
-    def _records(self) -> Iterator[tuple[Tree, Tree]]:
-        for run, listed in self._listed.items():
-            yield listed, self.record(*run)
+        tables = map(storage.as_csv, (self.runs, self.sources, self.rounds))
+        output_folder.replace_outputs(self.folder, dict(zip(layout.TABLES, tables, strict=True)))
 
     def _table(self, columns: list[str], of: Callable[[Tree], Tree]) -> pd.DataFrame:
-        frames = [
-            pd.DataFrame({name: listed[name] for name in RUN} | of(record))
-            for listed, record in self._records()
-            if record["status"] == "ok"
-        ]
-        return (
-            pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=RUN + columns)
-        )
+        frames = [pd.DataFrame(_identity(run) | of(run.record)) for run in self.overview.finished]
+        return pd.concat(frames or [pd.DataFrame(columns=RUN + columns)], ignore_index=True)
+
+
+def _identity(run: StoredRun) -> Tree:
+    return {name: getattr(run, name) for name in RUN}
 
 
 def _names(record: Tree) -> Sequence[str] | range:

@@ -14,6 +14,7 @@ from lapfed.utils import storage
 from lapfed.utils.trees import Tree
 
 FOLDER = ".unfinished"
+PLAN = f"{FOLDER}/plan.safetensors"
 
 
 def stacks_to_train(
@@ -25,7 +26,7 @@ def stacks_to_train(
 ) -> list[Stack]:
     """The saved stacks that still apply, each with its checkpoint, then new ones for the rest."""
     stacks = []
-    for saved in (storage.read_tree(_plan_path(folder)) or {}).get("stacks", []):
+    for saved in (storage.read_tree(folder / PLAN) or {}).get("stacks", []):
         keys = {key for member in saved["members"] for key in member}
         if keys <= runs.keys() and keys & pending:
             members = tuple({key: runs[key] for key in member} for member in saved["members"])
@@ -50,7 +51,7 @@ def save_plan(folder: Path, stacks: list[Stack]) -> None:
         }
         for s in stacks
     ]
-    storage.write_tree(_plan_path(folder), {"stacks": saved})
+    storage.write_tree(folder / PLAN, {"stacks": saved})
 
 
 def save_checkpoint(folder: Path, checkpoint: Tree) -> None:
@@ -59,10 +60,6 @@ def save_checkpoint(folder: Path, checkpoint: Tree) -> None:
 
 def clear(folder: Path) -> None:
     shutil.rmtree(folder / FOLDER)
-
-
-def _plan_path(folder: Path) -> Path:
-    return folder / FOLDER / "plan.safetensors"
 
 
 def _checkpoint_path(folder: Path, stack: str) -> Path:

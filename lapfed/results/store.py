@@ -2,38 +2,25 @@
 
 import platform
 from importlib.metadata import version
-from itertools import groupby
 from pathlib import Path
 
-import numpy as np
-
-from lapfed.data.corrupt import Sources
 from lapfed.experiment.expand import Run
 from lapfed.experiment.schema import Experiment
-from lapfed.harness.messages import ClientError, Event, Finished
-from lapfed.harness.timeout import source_call
-from lapfed.interfaces.dataset import Dataset
+from lapfed.harness.messages import Event, Finished
 from lapfed.plugins import file_reads
 from lapfed.utils import output_folder, storage
 from lapfed.utils.trees import Tree
 
 from . import layout, resume
 
-EXAMPLES_SHOWN = 6
-
 
 def is_reusable(folder: Path, key: str) -> bool:
-    record = _finished(folder, key)
-    return record is not None and not file_reads.changed(record["reads"])
+    record = layout.read_record(folder, key)
+    return record["status"] == "ok" and not file_reads.changed(record["reads"])
 
 
-def _finished(folder: Path, key: str) -> Tree | None:
-    record = storage.read_tree(layout.record_path(folder, key))
-    return record if record is not None and record["status"] == "ok" else None
-
-
-def keep(folder: Path, event: Event, engine: str, modules: dict[str, set[str]]) -> float:
-    """Store what an engine reports, and return how many more runs that makes.
+def save_event(folder: Path, event: Event, engine: str, modules: dict[str, set[str]]) -> float:
+    """Store what an engine reports, and return the progress that it adds, in runs.
 
     `modules` names, by key, the user's modules that each run uses.
     """
@@ -53,11 +40,11 @@ def begin(
     experiment: Experiment,
     runs: list[tuple[str, Run]],
     pending: set[str],
-    datasets: dict[str, Dataset],
+    published: list[Tree],
+    examples: list[Tree],
 ) -> None:
     """Write down what is about to be run."""
-    listed = [_listing(key, run) for key, run in runs]
-    _set_aside_other_results(folder, kept=dict(runs).keys() - pending)
+    _archive_other_results(folder, kept=dict(runs).keys() - pending)
     for key in pending:  # a stale record must not pass for the new one if this is interrupted
         layout.record_path(folder, key).unlink(missing_ok=True)
     packages = ("lapfed", "torch", "numpy", "flwr", "ray")
@@ -65,11 +52,10 @@ def begin(
         "settings": _settings(experiment),
         "versions": {"python": platform.python_version()} | {p: version(p) for p in packages},
         "machine": platform.platform(),
-        "published": experiment.report.read_published(),
-        "runs": listed,
+        "published": published,
+        "runs": [_listing(key, run) for key, run in runs],
     }
     layout.write_manifest(folder, manifest)
-    examples = _examples(runs, datasets, experiment.resources.timeout)
     storage.write_tree(folder / layout.EXAMPLES, {"examples": examples})
 
 
@@ -93,48 +79,12 @@ def _listing(key: str, run: Run) -> Tree:
     }
 
 
-def _set_aside_other_results(folder: Path, kept: set[str]) -> None:
-    """If the folder's tables hold a finished run that the new ones will not, keep them."""
+def _archive_other_results(folder: Path, kept: set[str]) -> None:
+    """Archive the folder's results if they hold a finished run that the new ones will not."""
     if not (folder / layout.MANIFEST).exists():
         return
-    dropped = {run["key"] for run in layout.read_manifest(folder)["runs"]} - kept
-    if any(_finished(folder, key) for key in dropped):
-        archive = output_folder.new_archive(folder)
-        for run in layout.read_manifest(folder)["runs"]:
-            record, copy = (layout.record_path(place, run["key"]) for place in (folder, archive))
-            if record.exists():
-                storage.write_whole(copy, record.read_bytes())
-        for name in reversed(layout.OF_ONE_EXPERIMENT):
-            if (folder / name).exists():
-                (folder / name).rename(archive / name)
-
-
-def _examples(
-    runs: list[tuple[str, Run]], datasets: dict[str, Dataset], timeout: float
-) -> list[Tree]:
-    """For each corruption of each scenario of images, a few rows before and after it."""
-    examples = []
-    for _, of_scenario in groupby((run for _, run in runs), lambda run: run.scenario):
-        run = next(of_scenario)
-        conditions, dataset = run.conditions, datasets[run.conditions.data.identity]
-        if len(dataset.shape) != 3:
-            continue
-        sources = Sources(dataset)
-        for corruption, corrupted_sources in zip(
-            conditions.corruptions, conditions.corrupted_sources, strict=True
-        ):
-            if not corrupted_sources:
-                continue
-            clean = sources.split(conditions).sources[min(corrupted_sources)]
-            try:
-                with source_call([min(corrupted_sources)], corruption.start, timeout):
-                    corrupt = sources.rows(conditions, min(corrupted_sources), corruption.start)
-            except ClientError:  # its runs will fail too, and say why
-                continue
-            shown = np.linspace(0, len(clean) - 1, min(EXAMPLES_SHOWN, len(clean))).astype(int)
-            examples.append(
-                {"scenario": run.scenario, "corruption": corruption.name}
-                | {"clean_x": clean.x[shown], "clean_y": clean.y[shown]}
-                | {"corrupt_x": corrupt.x[shown], "corrupt_y": corrupt.y[shown]}
-            )
-    return examples
+    keys = {run["key"] for run in layout.read_manifest(folder)["runs"]}
+    if any(layout.read_record(folder, key)["status"] == "ok" for key in keys - kept):
+        # The manifest moves last, so that an interrupted move leaves a folder that still opens.
+        outputs = [folder / name for name in reversed(layout.OF_ONE_EXPERIMENT)]
+        output_folder.archive(folder, outputs, [layout.record_path(folder, key) for key in keys])

@@ -1,34 +1,33 @@
-"""What the report knows of a results folder, read in one pass."""
+"""Choose each scenario's metric and collect its scores, for the terminal and the report alike."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from math import isfinite
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from lapfed.errors import unknown
 from lapfed.utils.arrays import Array
 from lapfed.utils.trees import Tree
 
-from .results import FLAGGED_BELOW, Results
-
-if TYPE_CHECKING:
-    from .results import Results
-
-T = TypeVar("T")
-MOST_SCENARIOS_DRAWN = 16
-SWEEP_POINTS_DRAWN = 4
+FLAGGED_BELOW = 0.5
+METRIC_TITLES = {
+    "accuracy": "Test accuracy",
+    "top5_accuracy": "Top-5 test accuracy",
+    "r2": "Test R²",
+    "validation_accuracy": "Validation accuracy",
+    "validation_r2": "Validation R²",
+}
 
 
 @dataclass(frozen=True, eq=False)
 class StoredRun:
-    """A run as the manifest lists it, with its record."""
+    """A run as the manifest lists it, with all of its record but the model."""
 
     scenario: str
     strategy: str
     seed: int
+    key: str
     family: str
     oracle: bool
     unswept: str
@@ -44,9 +43,8 @@ class StoredRun:
 class Summary:
     """Scenarios, strategies and seeds keep the experiment's order."""
 
-    def __init__(self, results: Results, baseline: str | None = None) -> None:
-        self.results = results
-        self.runs = [_read(results, listed) for listed in results.manifest["runs"]]
+    def __init__(self, runs: list[StoredRun], settings: Tree) -> None:
+        self.runs, self.settings = runs, settings
         self.finished = [run for run in self.runs if run.finished]
         self.cells: dict[tuple[str, str], list[StoredRun]] = {}
         for run in self.runs:
@@ -55,37 +53,38 @@ class Summary:
         self.strategies = list(dict.fromkeys(run.strategy for run in self.runs))
         self.seeds = list(dict.fromkeys(run.seed for run in self.runs))
         self.families = {run.strategy: run.family for run in self.runs}
-        self.oracles = [name for name in self.strategies if self.of(name)[0].oracle]
-        self.settings: Tree = results.manifest["settings"]
-        self.baseline: str = (
-            baseline or self.settings["report"].get("baseline") or self.strategies[0]
-        )
-        if self.baseline not in self.strategies:
-            raise unknown("baseline", self.baseline, self.strategies)
-
-    def of(self, strategy: str) -> list[StoredRun]:
-        return [run for run in self.runs if run.strategy == strategy]
+        self.oracles = list(dict.fromkeys(run.strategy for run in self.runs if run.oracle))
+        self.baseline: str = settings["report"].get("baseline") or self.strategies[0]
+        self.records: dict[str, Tree] = {}
+        """Each scenario's first finished record, for what all its runs share, such as names."""
+        for run in self.finished:
+            self.records.setdefault(run.scenario, run.record)
 
     def finished_in(self, scenario: str, strategy: str) -> list[StoredRun]:
         return [run for run in self.cells[scenario, strategy] if run.finished]
 
     @cached_property
     def metrics(self) -> dict[str, str]:
-        """Each scenario's metric: the chosen one, unless its task has no such thing."""
+        """Each scenario's metric: the chosen one if its task has that, or else the task's first."""
         chosen = self.settings["report"]["metric"]
-        stored = {run.scenario: list(run.record["metrics"]) for run in self.finished}
+        stored = {scenario: list(record["metrics"]) for scenario, record in self.records.items()}
         return {name: chosen if chosen in has else has[0] for name, has in stored.items()}
 
     @cached_property
     def metric_title(self) -> str:
-        return metric_title(list(self.metrics.values()) or [self.settings["report"]["metric"]])
+        return metric_title(self.metrics.values() or [self.settings["report"]["metric"]])
+
+    def scenario_label(self, scenario: str) -> str:
+        """A scenario's name, with its metric if the scenarios do not all share one."""
+        if len(set(self.metrics.values())) > 1 and scenario in self.metrics:
+            return f"{scenario} ({METRIC_TITLES[self.metrics[scenario]]})"
+        return scenario
 
     def scores(self, scenario: str, strategy: str, metric: str | None = None) -> Array:
         """A score for each seed; NaN where the run did not finish."""
-        metric = metric or self.metrics.get(scenario)
-        runs = self.cells[scenario, strategy]
-        scores = [run.record.get("metrics", {}).get(metric, np.nan) for run in runs]
-        return np.array([score if isfinite(score) else np.nan for score in scores])
+        metric, runs = metric or self.metrics.get(scenario), self.cells[scenario, strategy]
+        scores = np.array([run.record.get("metrics", {}).get(metric, np.nan) for run in runs])
+        return np.where(np.isfinite(scores), scores, np.nan)
 
     @cached_property
     def disputed(self) -> dict[str, Array]:
@@ -112,60 +111,34 @@ class Summary:
 
     @cached_property
     def departures(self) -> dict[str, list[str]]:
-        """For each strategy, the sections in which it differs from the others."""
-        return {
-            strategy: sorted({section for run in self.of(strategy) for section in run.departures})
-            for strategy in self.strategies
-        }
+        """For each strategy that has settings of its own, the sections that they are in."""
+        found: dict[str, set[str]] = {strategy: set() for strategy in self.strategies}
+        for run in self.runs:
+            found[run.strategy].update(run.departures)
+            if run.record.get("selects_sources"):
+                found[run.strategy].add("sampling")
+        return {strategy: sorted(sections) for strategy, sections in found.items() if sections}
 
     def marked(self, strategy: str) -> str:
         """A strategy's name, with a dagger if it did not meet the others' conditions."""
-        return f"{strategy}†" if self.departures[strategy] else strategy
+        return f"{strategy}†" if strategy in self.departures else strategy
+
+    def footnotes(self) -> list[str]:
+        """A sentence to explain each dagger."""
+        own = self.departures
+        return [f"† {name} has its own {' and '.join(own[name])} settings." for name in own]
 
     @cached_property
     def detectors(self) -> list[str]:
         """The strategies that told sources apart at some point, without being given the truth."""
-        judging = {
+        found = {
             run.strategy
             for run in self.finished
             if not run.oracle and np.ptp(run.record["trust"], axis=1).max() > 1e-4
         }
-        return [strategy for strategy in self.strategies if strategy in judging]
-
-    @cached_property
-    def featured(self) -> list[str]:
-        """The scenarios that get a panel each: all with results, unless they are too many."""
-        is_swept = {run.scenario: bool(run.swept) for run in self.finished}
-        if len(is_swept) <= MOST_SCENARIOS_DRAWN:
-            return list(is_swept)
-        plain = spread([name for name in is_swept if not is_swept[name]], MOST_SCENARIOS_DRAWN)
-        swept = spread([name for name in is_swept if is_swept[name]], SWEEP_POINTS_DRAWN)
-        return [name for name in is_swept if name in plain + swept]
+        return [strategy for strategy in self.strategies if strategy in found]
 
 
-def metric_title(metrics: Sequence[str]) -> str:
+def metric_title(metrics: Iterable[str]) -> str:
     """The name of a metric, or of several where the scenarios' tasks differ."""
     return " or ".join(METRIC_TITLES[metric] for metric in dict.fromkeys(metrics))
-
-
-def spread(items: Sequence[T], most: int) -> list[T]:
-    """At most so many items, evenly spaced from the first to the last."""
-    positions = np.linspace(0, len(items) - 1, min(most, len(items)))
-    return [items[round(position)] for position in positions]
-
-
-def _read(results: Results, listed: Tree) -> StoredRun:
-    record = results.record(listed["scenario"], listed["strategy"], listed["seed"])
-    record.pop("model", None)  # most of a record's bytes, and of no use here
-    if record.get("selects_sources"):
-        listed = listed | {"departures": [*listed["departures"], "sampling"]}
-    return StoredRun(
-        **{key: listed[key] for key in StoredRun.__annotations__ if key in listed}, record=record
-    )
-
-
-METRIC_TITLES = {
-    "accuracy": "Test accuracy",
-    "top5_accuracy": "Top-5 test accuracy",
-    "r2": "Test R²",
-}

@@ -1,4 +1,4 @@
-"""Hold an output folder against other commands, and keep what it held before."""
+"""Lock an output folder, and keep its earlier contents when they are replaced."""
 
 import hashlib
 import json
@@ -48,20 +48,28 @@ def new_archive(folder: Path) -> Path:
     return archive
 
 
+def archive(folder: Path, moved: Iterable[Path], copied: Iterable[Path] = ()) -> None:
+    """Put those of these files that exist into a new folder under earlier/, copies first."""
+    earlier = new_archive(folder)
+    for path in filter(Path.exists, copied):
+        storage.write_whole(earlier / path.relative_to(folder), path.read_bytes())
+    for path in filter(Path.exists, moved):
+        (target := earlier / path.relative_to(folder)).parent.mkdir(exist_ok=True)
+        path.rename(target)
+
+
 def replace_outputs(
     folder: Path, contents: Mapping[str, bytes | str], outdated: Iterable[Path] = ()
 ) -> None:
-    """Write these files. One that lapfed did not leave as it is now is first kept under earlier/.
+    """Write these files. Any that the user has edited is archived first.
 
     Of the `outdated` files, those that are still as lapfed wrote them are deleted.
     """
     written = _read_ledger(folder)
     new = {name: c.encode() if isinstance(c, str) else c for name, c in contents.items()}
-    old = {name: (folder / name).read_bytes() for name in new if (folder / name).is_file()}
-    if edited := [n for n in old if old[n] != new[n] and _hash(old[n]) != written.get(n)]:
-        archive = new_archive(folder)
-        for name in edited:
-            storage.write_whole(archive / name, old[name])
+    on_disk = {n: _hash((folder / n).read_bytes()) for n in new if (folder / n).is_file()}
+    if edited := [n for n in on_disk if on_disk[n] not in (written.get(n), _hash(new[n]))]:
+        archive(folder, [folder / name for name in edited])
     for path in outdated:
         name = path.relative_to(folder).as_posix()
         if name not in new and path.is_file() and _hash(path.read_bytes()) == written.pop(name, ""):

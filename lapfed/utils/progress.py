@@ -2,13 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
-
-if TYPE_CHECKING:
-    pass
 
 
 @contextmanager

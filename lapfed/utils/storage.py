@@ -4,7 +4,7 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import safetensors
 import safetensors.numpy
@@ -50,15 +50,15 @@ def write_tree(path: Path, tree: Tree) -> None:
     write_whole(path, as_bytes(tree))
 
 
-def read_tree(path: Path) -> Tree | None:
-    """None if the file is absent or damaged."""
+def read_tree(path: Path, without: str | None = None) -> Tree | None:
+    """None if the file is absent or damaged. The entry named by `without` is never loaded."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header = file.metadata()
             _check_format(int(header["format"]), path)
-            return unflatten(
-                header["tree"], {key: file.get_tensor(key) for key in file.offset_keys()}
-            )
+            skeleton = json.loads(header["tree"])
+            skeleton.pop(without, None)
+            return unflatten(json.dumps(skeleton), _ArraysOnDemand(file))
     except (OSError, KeyError, TypeError, json.JSONDecodeError, safetensors.SafetensorError):
         return None
 
@@ -74,6 +74,14 @@ def read_manifest(folder: Path, name: str) -> Tree:
         raise InputError(f"{path} is damaged, or was not written by lapfed") from None
     _check_format(version, path)
     return manifest
+
+
+class _ArraysOnDemand(dict[str, Any]):
+    def __init__(self, file: Any) -> None:
+        self._file = file
+
+    def __missing__(self, key: str) -> Any:
+        return self._file.get_tensor(key)
 
 
 def _check_format(version: int, path: Path) -> None:

@@ -20,6 +20,8 @@ from lapfed.engines.flower import launch
 from lapfed.training import hardware
 from lapfed.training.hardware import gpu_share
 
+pytestmark = pytest.mark.slow
+
 EXPERIMENT = """
 plugins = ["mine.py"]
 seeds = [0, 1]

@@ -10,19 +10,28 @@ import sys
 import tomllib
 from importlib import import_module
 from importlib.util import find_spec
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
+import numpy as np
 import pytest
+import torch
 from conftest import ROOT
+from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
 from typer.testing import CliRunner
 
 import lapfed
 from lapfed import runner
 from lapfed.cli.app import app
+from lapfed.flower.fake_grid import seeded_globals
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
-WITH_EXAMPLES = "arfl", "discrepancy.maths", "geometric_median", "lap.strategy"
+WITH_EXAMPLES = [
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removeprefix("lapfed.")
+    for folder in ("lapfed", "strategies", "clients", "simulations")
+    for path in sorted((ROOT / folder).rglob("*.py"))
+    if ">>>" in path.read_text()
+]
 MINIMAL = {"strategies": ["standard"], "data": {"name": "digits", "trusted": 100}}
 
 
@@ -61,12 +70,44 @@ def test_links_lead_somewhere(page):
             assert anchor in {re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings}
 
 
-@pytest.mark.parametrize(
-    "name",
-    [f"strategies.{name}" for name in WITH_EXAMPLES]
-    + ["auditing.wording", "diagnosis.corrections"],
-)
+def test_the_flower_pages_app_trains():
+    page = {}
+    blocks = BLOCK.findall((ROOT / "docs/flower-apps.md").read_text())
+    first, *others = (text for language, _, text in blocks if language == "python")
+    exec(first, page)
+    client, losses = page["client"], []  # a later block gives the name to another ClientApp
+    exec("".join(others), page)
+
+    @client.train()
+    def train(message, context):
+        x, y = page["load_rows"](context)
+        model = torch.nn.Linear(64, 10)
+        model.load_state_dict(message.content["arrays"].to_torch_state_dict())
+        losses.append(torch.nn.functional.cross_entropy(model(x), y).item())
+        page["train_step"](message, model, x, y)
+        torch.optim.SGD(model.parameters(), lr=1.0).step()
+        metrics = MetricRecord({"num-examples": len(y)})
+        content = RecordDict({"arrays": ArrayRecord(model.state_dict()), "metrics": metrics})
+        return Message(content, reply_to=message)
+
+    def deliver(message):
+        node = message.metadata.dst_node_id
+        return client(message, Context(1, node, {"partition-id": node - 2}, RecordDict(), {}))
+
+    grid = SimpleNamespace(
+        get_node_ids=lambda: range(2, 8),
+        send_and_receive=lambda messages, timeout=None: list(map(deliver, messages)),
+    )
+    torch.manual_seed(0)
+    with seeded_globals(np.random.default_rng(0)):
+        page["main"](grid, None)
+    assert len(losses) == 6 * 10
+    assert max(losses[-6:]) < 0.7 * min(losses[:6])
+
+
+@pytest.mark.parametrize("name", WITH_EXAMPLES)
 def test_docstring_examples(name):
-    module = import_module(f"lapfed.{name}")
+    """`--doctest-modules` would import strategies/ a second time, outside lapfed."""
+    module = import_module(f"lapfed.{name}".removesuffix(".__init__"))
     outcome = doctest.testmod(module, optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
     assert outcome.attempted > outcome.failed == 0

@@ -1,6 +1,7 @@
 """The report, from results that are made up (so that they can be awkward) and from a real run."""
 
 import base64
+import io
 import re
 import shutil
 import subprocess
@@ -13,9 +14,11 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from rich.console import Console
 
 import lapfed
 from lapfed import InputError, Results
+from lapfed.cli.output import print_summary
 from lapfed.report import comparison, detection, figures, save_figure, worst_cases, write_report
 from lapfed.report.markup import escape_latex, escape_markdown
 from lapfed.results import layout
@@ -102,6 +105,14 @@ class Page(HTMLParser):
         self.texts.append(data)
 
 
+def terminal(results):
+    """The summary's lines that hold text, with single spaces."""
+    console = Console(file=io.StringIO(), width=200)
+    print_summary(results, console)
+    lines = console.file.getvalue().splitlines()
+    return [" ".join(line.split()) for line in lines if re.search(r"\w", line)]
+
+
 def texts_of(figure):
     return [text.get_text() for text in figure.findobj(Text)]
 
@@ -143,18 +154,85 @@ def test_a_real_run_agrees_with_its_results(real):
     found = detection(real).loc["noisy (level=1.0)"]
     assert found["auroc"].to_dict() == {"standard": 0.5, "lap": 1.0}
     steps = real.record("noisy (level=0.5)", "lap", 0)["steps"]
-    lines = figures(real)["multipliers"].axes[0].collections
-    assert [len(kind.get_segments()) for kind in lines] == [8, 2]
-    assert min(s[:, 1].min() for kind in lines for s in kind.get_segments()) == steps[:, 2].min()
+    lines = figures(real)["multipliers"].axes[0].lines
+    assert [line.get_linestyle() for line in lines] == ["-"] * 8 + ["--"] * 2
+    assert min(line.get_ydata().min() for line in lines) == steps[:, 2].min()
 
 
-def test_the_report_needs_no_heavy_import(real):
+def test_the_report_command_needs_no_heavy_import(real):
     script = (
-        "import sys, lapfed.report;"
-        "lapfed.report.write_report(lapfed.Results(sys.argv[1]));"
-        "print({'torch', 'sklearn', 'scipy.stats', 'matplotlib.pyplot'} & set(sys.modules))"
+        "import sys, lapfed.cli.app;"
+        "lapfed.cli.app.app(['report', sys.argv[1]], standalone_mode=False);"
+        "print({'torch', 'sklearn', 'flwr', 'ray', 'matplotlib.pyplot'} & set(sys.modules))"
     )
-    assert subprocess.check_output([sys.executable, "-c", script, real.folder]).strip() == b"set()"
+    printed = subprocess.check_output([sys.executable, "-c", script, real.folder], text=True)
+    assert printed.splitlines() == [str(real.folder / "report.html"), "set()"]
+
+
+def test_each_record_is_read_once_and_its_model_never(real, monkeypatch):
+    def spy(skeleton, arrays):
+        trees.append(unflatten(skeleton, arrays))
+        return trees[-1]
+
+    trees, unflatten = [], storage.unflatten
+    monkeypatch.setattr(storage, "unflatten", spy)
+    results = Results(real.folder)
+    results.write_tables()
+    write_report(results)
+    terminal(results)
+    assert ["model" in tree for tree in trees if "status" in tree] == [False] * len(results.runs)
+
+
+def test_the_terminal_names_each_metric_and_marks_what_differs(tmp_path):
+    changes = {"classes": {}, "numbers": {"metrics": {"r2": -3.0}}}
+    departs = {"a": {}, "b": {"departures": ["model"]}}
+    results = store(
+        tmp_path,
+        {cell: [0.5, 0.6] for cell in product(changes, departs)},
+        record=lambda scenario, _: changes[scenario],
+        listing=lambda _, strategy: departs[strategy],
+    )
+    assert terminal(results)[:-1] == [
+        "Test accuracy or Test R² (%), mean ± standard deviation over 2 seeds",
+        "scenario a b†",
+        "classes (Test accuracy) 55.0 ± 7.1 55.0 ± 7.1",
+        "numbers (Test R²) -300.0 ± 0.0 -300.0 ± 0.0",
+        "† b has its own model settings.",
+    ]
+
+
+def test_the_terminal_and_the_report_both_warn_of_disputed_test_labels(tmp_path):
+    own_sources = {"source_names": list("wxyz"), "corrupt": np.zeros((3, 4), bool)}
+    own_sources |= {"test_scores": np.array([0.1, 0.8, 0.9, 0.1]), "test_rows": np.full(4, 5)}
+    results = store(tmp_path, {("s", "a"): [0.5]}, record=lambda *_: own_sources)
+    [sentence] = [line for line in terminal(results) if "test labels of w, z may be" in line]
+    assert "85.0% for a" in sentence
+    assert sentence in Page(write_report(results)).texts
+
+
+def test_figures_call_classes_by_their_names(tmp_path):
+    images = np.random.default_rng(0).random((2, 1, 4, 4))
+    example = {"scenario": "s", "corruption": "swap", "clean_x": images, "corrupt_x": images}
+    example |= {"clean_y": np.array([0, 1]), "corrupt_y": np.array([0, 2])}
+    storage.write_tree(tmp_path / layout.EXAMPLES, {"examples": [example]})
+    named = {"class_names": ["cat", "dog", "$x$"], "label_counts": np.ones((4, 3))}
+    drawn = figures(store(tmp_path, {("s", "a"): [0.5]}, record=lambda *_: named))
+    assert [t.get_text() for t in drawn["examples"].axes[0].texts] == [
+        "cat",
+        "dog",
+        "cat",
+        r"\$x\$",
+    ]
+    assert {"cat", "dog", r"\$x\$"} <= set(texts_of(drawn["label-mix"]))
+
+
+def test_a_box_spans_the_quartiles_of_the_finished_runs(tmp_path):
+    results = store(tmp_path, {("s", "a"): [0.1, 0.2, None, 0.3, 0.4, 0.9]})
+    axes = figures(results)["box-plots"].axes[0]
+    boxes, lines = axes.collections
+    assert boxes.get_paths()[0].get_extents().intervaly == pytest.approx([20, 40])
+    heights = [segment[:, 1] for segment in lines.get_segments()]
+    np.testing.assert_allclose(heights, [[10, 20], [40, 90], [30, 30]])
 
 
 def test_comparison_pairs_by_seed_and_leaves_failures_out(tmp_path):

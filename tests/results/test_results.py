@@ -11,6 +11,7 @@ from filelock import FileLock
 import lapfed
 from lapfed.experiment.expand import expand
 from lapfed.experiment.load import load_experiment
+from lapfed.experiment.report_settings import Report
 from lapfed.experiment.run_key import RunKeys
 from lapfed.experiment.validate import load_data
 from lapfed.harness.planner import CPU, plan
@@ -113,6 +114,18 @@ def test_formulas_stay_text_in_spreadsheets(run):
     results = run(scenarios=[{"name": "=1+1"}])
     assert pd.read_csv(results.folder / "sources.csv")["scenario"][0] == "'=1+1"
     assert results.runs["scenario"].item() == "=1+1"
+
+
+def test_the_published_figures_are_read_once(run, tmp_path, monkeypatch):
+    def read_then_delete(report):
+        cells = read(report)
+        path.unlink()
+        return cells
+
+    path, read = tmp_path / "published.csv", Report.read_published
+    path.write_text("scenario,strategy,mean,sd,runs\nnoisy,standard,90,1,3")
+    monkeypatch.setattr(Report, "read_published", read_then_delete)
+    assert run(report__published=path).published["mean"].item() == 90
 
 
 def test_a_later_format_is_refused(run):

@@ -8,9 +8,7 @@ import pytest
 from scipy.stats import norm
 
 from lapfed.report import save_figure
-from lapfed.simulations import illustrations
 from lapfed.simulations.illustrations import ILLUSTRATIONS, mean_distrust
-from lapfed.strategies.lap import strategy
 
 
 @pytest.mark.parametrize("name", ["paper-figure1", "paper-figure2"])
@@ -26,7 +24,6 @@ def test_distrust_drifts_only_when_the_shift_exceeds_the_strictness():
     drift = 2 * norm.cdf(1) - 1
     assert distrust[:, 0] == pytest.approx([0, 2000 * drift], rel=0.02, abs=1)
     assert depression[:, 0] == pytest.approx([0, 1], abs=1e-3)
-    assert illustrations.DEPRESSION_STEP == strategy.DEPRESSION_STEP
 
 
 def test_listing_them_imports_nothing_heavy():

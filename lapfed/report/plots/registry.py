@@ -1,33 +1,30 @@
 """Every figure of the report, by the name of its file."""
 
-from collections.abc import Callable
-
 from matplotlib.figure import Figure
 
 from lapfed.results.results import Results
-from lapfed.results.summary import Summary
 
 from . import scores, sources, sweeps, traces
 from .layout import CaptionedFigure
 
-FIGURES: dict[str, Callable[[Summary], CaptionedFigure | None]] = {
-    "sweep": sweeps.sweep_test,
-    "sweep-validation": sweeps.sweep_validation,
-    "box-plots": scores.box_plots,
-    "learning-curves": scores.learning_curves,
-    "trust": sources.trust_maps,
-    "multipliers": traces.multipliers,
-    "first-losses": traces.first_losses,
-    "loss-histograms": traces.loss_histograms,
-    "label-mix": sources.label_mix,
-    "examples": sources.examples,
-}
-
 
 def figures(results: Results) -> dict[str, Figure]:
     """The figures that apply to these results. pyplot does not know of them."""
-    return {name: captioned.figure for name, captioned in draw_figures(Summary(results)).items()}
+    return {name: captioned.figure for name, captioned in draw_figures(results).items()}
 
 
-def draw_figures(summary: Summary) -> dict[str, CaptionedFigure]:
-    return {name: captioned for name, paint in FIGURES.items() if (captioned := paint(summary))}
+def draw_figures(results: Results) -> dict[str, CaptionedFigure]:
+    summary = results.overview
+    drawn = {
+        "sweep": sweeps.sweep(summary),
+        "sweep-validation": sweeps.sweep(summary, validation=True),
+        "box-plots": scores.box_plots(summary),
+        "learning-curves": scores.learning_curves(summary),
+        "trust": sources.trust_maps(summary),
+        "multipliers": traces.per_source(summary, traces.MULTIPLIER),
+        "first-losses": traces.per_source(summary, traces.LOSS),
+        "loss-histograms": traces.loss_histograms(summary),
+        "label-mix": sources.label_mix(summary),
+        "examples": sources.examples(summary, results.examples),
+    }
+    return {name: captioned for name, captioned in drawn.items() if captioned}

@@ -20,7 +20,7 @@ LOWEST_DRAWN = -100.0
 
 
 def box_plots(summary: Summary) -> CaptionedFigure | None:
-    scenarios, looks = summary.featured, layout.styles(summary)
+    scenarios, looks = layout.scenarios_drawn(summary), layout.styles(summary)
     if len(summary.finished) < 2:
         return None
     rows = ceil(len(scenarios) / min(SCENARIOS_IN_A_ROW, max(1, BOXES_IN_A_ROW // len(looks))))
@@ -31,10 +31,10 @@ def box_plots(summary: Summary) -> CaptionedFigure | None:
         [""] * rows,
         "",
         f"{summary.metric_title} (%)",
-        layout.strategy_key(summary),
+        layout.strategy_legend(summary),
         columns=1,
-        height=2.5 if rows == 1 else 1.5,
-        below=0.15 + 0.12 * max(len(label.splitlines()) for label in labels),
+        height=2.8 if rows == 1 else 2.0,
+        share_y=True,
     )
     step = min(0.84 / len(looks), 0.06 * across)
     for row, axes in enumerate(all_axes):
@@ -49,19 +49,14 @@ def box_plots(summary: Summary) -> CaptionedFigure | None:
         axes.tick_params(axis="x", length=0, pad=4)
         axes.locator_params(axis="y", nbins=7)
         axes.set_xlim(-0.5, across - 0.5)
-    limits = [limit for axes in all_axes for limit in axes.dataLim.intervaly if np.isfinite(limit)]
-    layout.share_y(all_axes, min(limits, default=0), max(limits, default=100))
-    boxes = " Boxes span the quartiles, with the median; whiskers span all seeds."
-    return CaptionedFigure(
-        figure,
-        f"{summary.metric_title} at the last epoch; each mark is a run."
-        + (boxes if len(summary.seeds) > 1 else "")
-        + layout.sampled(len(scenarios), len(summary.scenarios)),
-    )
+    caption = f"{summary.metric_title} at the last epoch; each mark is a run."
+    if len(summary.seeds) > 1:
+        caption += " Boxes span the quartiles, with the median; whiskers span all seeds."
+    return CaptionedFigure(figure, caption + layout.sampled(len(scenarios), len(summary.scenarios)))
 
 
 def _boxes(axes: Axes, centres: Array, scores: Array, half: float, look: Style) -> None:
-    """All of a strategy's boxes as three artists; `Axes.boxplot` makes seven for each."""
+    """Not `Axes.bxp`, which imports pyplot and so loads a GUI backend in the user's process."""
     boxes, lines = [], []
     for x, values in zip(centres, scores, strict=True):
         if len(finished := values[~np.isnan(values)]) > 1:
@@ -74,7 +69,7 @@ def _boxes(axes: Axes, centres: Array, scores: Array, half: float, look: Style) 
     axes.add_collection(PolyCollection(boxes, facecolor=fill, edgecolor=colour, linewidth=0.7))
     axes.add_collection(LineCollection(lines, color=colour, linewidth=0.9))
     size = 5 if seeds == 1 else 2.6 if seeds < 6 else 1.8
-    marks: Style = look | {"linestyle": "none", "markersize": size}
+    marks: Style = look | {"ls": "none", "markersize": size}
     axes.plot(centres.repeat(seeds), scores.ravel(), **marks, markeredgewidth=0.6)
 
 
@@ -82,24 +77,23 @@ def learning_curves(summary: Summary) -> CaptionedFigure | None:
     if not summary.finished:
         return None
     # Only a record's first metric is stored for every epoch, so this is never top-5.
-    title = metric_title([next(iter(run.record["metrics"])) for run in summary.finished])
-    key, looks = layout.strategy_key(summary), layout.styles(summary)
-    figure, all_axes = layout.panels(summary.featured, "Epoch or round", f"{title} (%)", key)
-    curves = []
-    for scenario, axes in zip(summary.featured, all_axes, strict=True):
+    title = metric_title(next(iter(record["metrics"])) for record in summary.records.values())
+    scenarios, looks = layout.scenarios_drawn(summary), layout.styles(summary)
+    figure, all_axes = layout.panels(
+        scenarios, "Epoch or round", f"{title} (%)", layout.strategy_legend(summary), share_y=True
+    )
+    for scenario, axes in zip(scenarios, all_axes, strict=True):
         for i, (strategy, look) in enumerate(looks.items()):
             if runs := summary.finished_in(scenario, strategy):
                 curve = 100 * np.mean([run.record["scores"] for run in runs], axis=0)
                 every = ceil(len(curve) / 4)  # staggered, so that equal curves still show
                 axes.plot(np.arange(len(curve)) + 1, curve, markevery=(i % every, every), **look)
-                curves.append(curve)
         axes.xaxis.set_major_locator(layout.whole_numbers())
-    drawn = np.concatenate(curves)
-    if len(drawn := drawn[np.isfinite(drawn)]):
-        low, high = drawn.min(), drawn.max()
-        layout.share_y(all_axes, max(low, LOWEST_DRAWN) if high > LOWEST_DRAWN else low, high)
+    high = max(axes.dataLim.ymax for axes in all_axes)
+    if all_axes[0].get_ylim()[0] < LOWEST_DRAWN < high:
+        layout.limit_y(all_axes[0], LOWEST_DRAWN, high)
     return CaptionedFigure(
         figure,
         f"{title} after each epoch{', averaged over seeds' if len(summary.seeds) > 1 else ''}."
-        + layout.sampled(len(summary.featured), len(summary.scenarios)),
+        + layout.sampled(len(scenarios), len(summary.scenarios)),
     )

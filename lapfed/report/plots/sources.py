@@ -1,77 +1,50 @@
 """Figures about the sources: how far each was trusted, what it holds and how it was corrupted."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib import colormaps
-from matplotlib.colors import to_rgb
-from matplotlib.figure import Figure
-from matplotlib.patches import Patch
-from PIL import Image
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap, Normalize, to_rgb
 
-from lapfed.results.summary import StoredRun, Summary, spread
+from lapfed.results.summary import StoredRun, Summary
 from lapfed.utils.arrays import Array, digest
 from lapfed.utils.trees import Tree
 
 from . import layout
-from .layout import SMALL, CaptionedFigure
+from .layout import SMALL, CaptionedFigure, spread
 
-PIXELS_PER_INCH = 160
 MOST_PARTITIONS = 6
 MOST_EXAMPLES = 12
-TRUST = colormaps["Blues_r"]
-RELIABLE_GREY = "#e4e4e4"
-
-
-class Mosaic:
-    """Many small pictures as one image, which draws far sooner than axes for each would."""
-
-    def __init__(self, width: float, height: float) -> None:
-        self._size = width, height
-        self._image = Image.new("RGB", _pixels(width, height), "white")
-
-    def paste(self, rgb: Array, x: float, y: float, width: float, height: float) -> None:
-        """Add colours from 0 to 1, with their top left corner so many inches from the mosaic's."""
-        tile = Image.fromarray((255 * rgb[..., :3]).round().astype(np.uint8))
-        # BOX keeps edges sharp when it enlarges, and averages when sources outnumber pixels.
-        self._image.paste(tile.resize(_pixels(width, height), Image.Resampling.BOX), _pixels(x, y))
-
-    def show(self, figure: Figure, x: float, y: float) -> None:
-        axes = layout.place(figure, x, y, *self._size)
-        axes.imshow(np.asarray(self._image), interpolation="none", aspect="auto")
-        axes.set_axis_off()
+MOST_CLASS_NAMES = 10
+MOST_PIXEL_ROWS = 80
+# It stops short of white, so that panels have edges.
+TRUST = ListedColormap(colormaps["Blues_r"](np.linspace(0, 0.82, 256)))
+GREY = "#e4e4e4"
 
 
 def trust_maps(summary: Summary) -> CaptionedFigure | None:
-    rows = {name: runs for name in summary.featured if (runs := _first_seed(summary, name))}
+    scenarios = layout.scenarios_drawn(summary)
+    rows = {name: runs for name in scenarios if (runs := _first_seed(summary, name))}
     if not rows:
         return None
-    left, bottom, gap = 1.35, 0.28, 0.07
-    across = (layout.WIDTH - left) / (1 + len(summary.detectors))
-    room, heading, rotation = (across, 0.3, 0) if across > 0.75 else (0.9, 0.9, 90)
-    down = 0.95 if len(rows) < 4 else 0.62
-    top = bottom + down * len(rows)
-    key: layout.Style = {"truly corrupt": layout.CORRUPT, "truly reliable": RELIABLE_GREY}
-    key |= {f"trust {level:g}": _trust_colours(np.array(level)) for level in (0.0, 0.5, 1.0)}
-    figure = layout.blank(top + heading, {text: Patch(color=key[text]) for text in key})
-    mosaic = Mosaic(layout.WIDTH - left, down * len(rows))
-    for column, title in enumerate(["Truth", *map(summary.marked, summary.detectors)]):
-        text, x = layout.plain(title, room, lines=2), left + (column + 0.5) * across - gap / 2
-        layout.write(figure, x, top + 0.04, text, va="bottom", fontsize=SMALL, rotation=rotation)
-    for row, (scenario, runs) in enumerate(rows.items()):
+    colours: layout.Style = {"truly corrupt": layout.CORRUPT, "truly reliable": GREY}
+    colours |= {f"trust {level:g}": TRUST(level) for level in (0.0, 0.5, 1.0)}
+    legend = {label: layout.AREA | {"color": colour} for label, colour in colours.items()}
+    note = "In each panel, epochs run from left to right and each row is a source"
+    height = 0.7 + len(rows) * (0.9 if len(rows) < 4 else 0.62)
+    figure, [axes] = layout.panels([""], note, "", legend, height=height)
+    for row, runs in enumerate(rows.values()):
         corrupt = next(iter(runs.values())).record["corrupt"]
         order = np.argsort(~corrupt.any(axis=0), kind="stable")
-        truth = np.where(corrupt.T[order, :, None], to_rgb(layout.CORRUPT), to_rgb(RELIABLE_GREY))
-        tiles = {0: truth} | {
-            column: _trust_colours(runs[detector].record["trust"].T[order])
-            for column, detector in enumerate(summary.detectors, 1)
-            if detector in runs
-        }
-        for column, tile in tiles.items():
-            mosaic.paste(tile, column * across, row * down, across - gap, down - gap)
-        label, y = layout.plain(scenario, left - 0.1, lines=3), top - (row + 0.5) * down + gap / 2
-        layout.write(figure, left - 0.08, y, label, ha="right", fontsize=SMALL)
-    mosaic.show(figure, left, bottom)
-    axes_note = "In each panel, epochs run from left to right and each row is a source"
-    layout.write(figure, (left + layout.WIDTH) / 2, 0.17, axes_note, fontsize=SMALL)
+        truth = np.where(corrupt.T[order, :, None], to_rgb(layout.CORRUPT), to_rgb(GREY))
+        _tile(axes, truth, 0, row)
+        for column, detector in enumerate(summary.detectors, 1):
+            if detector in runs:
+                trust = runs[detector].record["trust"].astype(float)
+                _tile(axes, TRUST(trust.T[order]), column, row)
+    titles = ["Truth", *map(summary.marked, summary.detectors)]
+    _label_tiles(axes, dict(enumerate(titles)), list(rows), len(titles))
     return CaptionedFigure(
         figure,
         "Each source's weight over time in one seed, as trust from 0 to 1, beside the truth. "
@@ -81,30 +54,33 @@ def trust_maps(summary: Summary) -> CaptionedFigure | None:
 
 
 def label_mix(summary: Summary) -> CaptionedFigure | None:
-    firsts: dict[str, Array] = {}
-    for run in summary.finished:
-        if run.record["label_counts"].size:
-            firsts.setdefault(run.scenario, run.record["label_counts"])
     alike: dict[str, list[str]] = {}
-    for scenario, counts in firsts.items():
-        alike.setdefault(digest(counts), []).append(scenario)
+    counts = {scenario: record["label_counts"] for scenario, record in summary.records.items()}
+    for scenario in (name for name in counts if counts[name].size):
+        alike.setdefault(digest(counts[scenario]), []).append(scenario)
     if not (shown := spread(list(alike.values()), MOST_PARTITIONS)):
         return None
     titles = [
         "" if len(alike) == 1 else name + (f" and {len(others)} more" if others else "")
         for name, *others in shown
     ]
-    figure, all_axes = layout.panels(titles, "Source", "Class", height=1.3, right=0.75)
-    most = max(firsts[name].max() for name, *_ in shown)
+    figure, all_axes = layout.panels(titles, "Source", "Class", height=1.7)
+    most = max(counts[name].max() for name, *_ in shown)
     for (name, *_), axes in zip(shown, all_axes, strict=True):
-        image = axes.imshow(firsts[name].T, "Blues", vmin=0, vmax=most, aspect="auto")
+        image = axes.imshow(counts[name].T, "Blues", Normalize(0, most), aspect="auto")
         image.set_interpolation("none")
         axes.grid(False)
         axes.xaxis.set_major_locator(layout.whole_numbers(5))
         axes.yaxis.set_major_locator(layout.whole_numbers(5))
-    bar = layout.place(figure, layout.WIDTH - 0.62, 0.45, 0.1, 1.3)
-    figure.colorbar(image, cax=bar, ticks=layout.whole_numbers(3)).outline.set_visible(False)
-    layout.write(figure, layout.WIDTH - 0.1, 1.1, "Rows", rotation=90)
+        if names := summary.records[name].get("class_names"):
+            ticks = spread(range(len(names)), MOST_CLASS_NAMES)
+            axes.set_yticks(ticks, [layout.plain(names[tick], 0.8) for tick in ticks])
+    bar = figure.colorbar(
+        image, ax=all_axes, ticks=layout.whole_numbers(3), fraction=0.03, pad=0.02
+    )
+    bar.set_label("Rows", fontsize=layout.TEXT, color=layout.INK)
+    bar.ax.tick_params(labelsize=SMALL, length=0)
+    bar.outline.set_visible(False)
     return CaptionedFigure(
         figure,
         "The rows of each class that each source holds in one seed, before any corruption."
@@ -112,32 +88,27 @@ def label_mix(summary: Summary) -> CaptionedFigure | None:
     )
 
 
-def examples(summary: Summary) -> CaptionedFigure | None:
+def examples(summary: Summary, stored: list[Tree]) -> CaptionedFigure | None:
     # Of a corruption's scenarios, the one that changes most: a sweep may start at level 0.
-    stored = summary.results.examples
     clearest = {example["corruption"]: example for example in sorted(stored, key=_changes)}
     names = list(dict.fromkeys(example["corruption"] for example in stored))
     if not (shown := spread(names, MOST_EXAMPLES)):
         return None
     images = max(len(clearest[name]["clean_x"]) for name in shown)
-    left, side, across, down = 1.35, 0.4, 0.45, 0.6
-    half = images * across + 0.22
-    top = down * len(shown)
-    figure, mosaic = layout.blank(top + 0.2, {}), Mosaic(2 * half - 0.22, top)
-    for start, kind in ((0.0, "clean"), (half, "corrupt")):
-        layout.write(figure, left + start + images * across / 2, top + 0.12, kind.capitalize())
-        for row, example in enumerate(clearest[name] for name in shown):
-            for i, image in enumerate(example[f"{kind}_x"]):
-                x, label = start + i * across, example[f"{kind}_y"][i]
-                mosaic.paste(_as_rgb(image, example["clean_x"]), x, row * down, side, side)
-                changed = {"color": layout.CORRUPT, "weight": "bold"}
-                look = changed if label != example["clean_y"][i] else {}
-                y = top - row * down - side - 0.085
-                layout.write(figure, left + x + side / 2, y, f"{label:.4g}", fontsize=SMALL, **look)
-    for row, name in enumerate(shown):
-        label, y = layout.plain(name, left - 0.1, lines=2), top - row * down - side / 2
-        layout.write(figure, left - 0.08, y, label, ha="right", fontsize=SMALL)
-    mosaic.show(figure, left, 0)
+    figure, [axes] = layout.panels([""], "", "", height=0.1 + 0.6 * len(shown))
+    for row, example in enumerate(clearest[name] for name in shown):
+        classes = summary.records.get(example["scenario"], {}).get("class_names")
+        for start, kind in ((0, "clean"), (images + 0.5, "corrupt")):
+            for i, label in enumerate(example[f"{kind}_y"]):
+                rgb = _as_rgb(example[f"{kind}_x"][i], example["clean_x"])
+                _tile(axes, rgb, start + i, row, height=0.68)
+                text = layout.plain(classes[label], 0.45) if classes else f"{label:.4g}"
+                drawn = axes.text(start + i, row + 0.28, text, ha="center", va="top", size=SMALL)
+                if label != example["clean_y"][i]:
+                    drawn.set(color=layout.CORRUPT, weight="bold")
+    middle = (images - 1) / 2
+    _label_tiles(axes, {middle: "Clean", middle + images + 0.5: "Corrupt"}, shown, 2 * images + 0.5)
+    axes.set_aspect(0.9 / 0.68)  # square pictures
     return CaptionedFigure(
         figure,
         "The same rows of one source before and after each corruption, over their labels. "
@@ -145,16 +116,31 @@ def examples(summary: Summary) -> CaptionedFigure | None:
     )
 
 
+def _tile(axes: Axes, rgb: Array, column: float, row: int, height: float = 0.9) -> None:
+    """Draw a picture in one cell of a grid. One Axes for all is far quicker than one for each."""
+    extent = column - 0.45, column + 0.45, row - 0.45 + height, row - 0.45
+    # Average the rows that would share a pixel. Interpolation would blur the columns too.
+    rows = [alike.mean(axis=0) for alike in np.array_split(rgb, min(len(rgb), MOST_PIXEL_ROWS))]
+    axes.imshow(np.array(rows), extent=extent, aspect="auto", interpolation="nearest")
+
+
+def _label_tiles(axes: Axes, titles: dict[Any, str], rows: list[str], columns: float) -> None:
+    room, rotation = (5.4 / len(titles), 0) if len(titles) < 8 else (0.9, 90)
+    axes.set_xticks(
+        [*titles], [layout.plain(t, room, 2) for t in titles.values()], rotation=rotation
+    )
+    axes.set_yticks(range(len(rows)), [layout.plain(name, 1.25, lines=3) for name in rows])
+    axes.set(xlim=(-0.5, columns - 0.5), ylim=(len(rows) - 0.5, -0.5), frame_on=False)
+    axes.tick_params(length=0, labeltop=True, labelbottom=False)
+    axes.grid(False)
+
+
 def _first_seed(summary: Summary, scenario: str) -> dict[str, StoredRun]:
-    """The judges' runs of one seed, since seeds differ in which sources are corrupt."""
+    """The detectors' runs of one seed, since seeds differ in which sources are corrupt."""
     runs = [
         run for detector in summary.detectors for run in summary.finished_in(scenario, detector)
     ]
     return {run.strategy: run for run in runs if run.seed == runs[0].seed}
-
-
-def _trust_colours(trust: Array) -> Array:
-    return np.asarray(TRUST(0.82 * trust.clip(0, 1)))  # short of white, so that panels have edges
 
 
 def _changes(example: Tree) -> int:
@@ -167,7 +153,3 @@ def _as_rgb(image: Array, clean: Array) -> Array:
     scaled = (np.nan_to_num(image.astype(float)) - clean.min()) / (np.ptp(clean) or 1)
     channels = scaled if len(scaled) == 3 else scaled[[0, 0, 0]]
     return np.asarray(channels.transpose(1, 2, 0).clip(0, 1))
-
-
-def _pixels(x: float, y: float) -> tuple[int, int]:
-    return round(x * PIXELS_PER_INCH), round(y * PIXELS_PER_INCH)

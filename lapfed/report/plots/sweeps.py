@@ -1,17 +1,16 @@
 """Figures of a score against the settings that were swept."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
 from lapfed.report.statistics import estimate
-from lapfed.results.summary import StoredRun, Summary, spread
+from lapfed.results.summary import StoredRun, Summary, metric_title
 
 from . import layout
-from .layout import CaptionedFigure, Style
+from .layout import CaptionedFigure, Style, spread
 
 MOST_PANELS = 24
 MOST_TICKS = 6
@@ -19,8 +18,7 @@ LOGARITHMIC_FROM = 50
 """The ratio of the largest value to the smallest at which an axis turns logarithmic."""
 
 
-@dataclass(frozen=True)
-class Panel:
+class Panel(NamedTuple):
     title: str
     x_key: str
     line_key: str | None
@@ -29,44 +27,31 @@ class Panel:
     """A run of each scenario in the panel."""
 
 
-def sweep_test(summary: Summary) -> CaptionedFigure | None:
-    return _sweep(summary, summary.metric_title, summary.metrics)
-
-
-def sweep_validation(summary: Summary) -> CaptionedFigure | None:
-    metrics = {
-        run.scenario: name
-        for run in summary.finished
-        for name, value in run.record["metrics"].items()
-        if name.startswith("validation_") and np.isfinite(value)
-    }
-    is_regression = set(metrics.values()) == {"validation_r2"}
-    return _sweep(summary, f"Validation {'R²' if is_regression else 'accuracy'}", metrics)
-
-
-def _sweep(summary: Summary, title: str, metrics: dict[str, str]) -> CaptionedFigure | None:
+def sweep(summary: Summary, validation: bool = False) -> CaptionedFigure | None:
+    metrics = summary.metrics
+    if validation:
+        metrics = {
+            run.scenario: name
+            for run in summary.finished
+            for name, value in run.record["metrics"].items()
+            if name.startswith("validation_") and np.isfinite(value)
+        }
+    title = metric_title(metrics.values())
     everything = [p for p in _panels(summary) if any(run.scenario in metrics for run in p.points)]
     shown = spread(everything, MOST_PANELS)
     if not shown:
         return None
-    figure, all_axes = layout.panels(
-        [panel.title for panel in shown],
-        "",
-        f"{title} (%)",
-        layout.strategy_key(summary),
-        below=0.42,
-    )
+    titles, legend = [panel.title for panel in shown], layout.strategy_legend(summary)
+    figure, all_axes = layout.panels(titles, "", f"{title} (%)", legend, share_y=True)
     for panel, axes in zip(shown, all_axes, strict=True):
         _draw(axes, summary, panel, metrics)
     means = np.concatenate([np.asarray(line.get_ydata()) for a in all_axes for line in a.lines])
     if np.isfinite(means).any():
         low, high = np.nanmin(means), np.nanmax(means)
-        # With few seeds the intervals dwarf the means, so they get only so much of the scale.
+        # With few seeds the intervals dwarf the means, so the axis may cut them off.
         reach = (high - low) / 2 or np.inf
-        ends = np.array([axes.dataLim.intervaly for axes in all_axes])
-        layout.share_y(
-            all_axes, max(ends[:, 0].min(), low - reach), min(ends[:, 1].max(), high + reach)
-        )
+        bottom, top = all_axes[0].get_ylim()
+        all_axes[0].set_ylim(max(bottom, low - reach), min(top, high + reach))
     bars = ": means over seeds, with 95% intervals" if len(summary.seeds) > 1 else ""
     return CaptionedFigure(
         figure,
@@ -84,7 +69,7 @@ def _panels(summary: Summary) -> list[Panel]:
     for name, points in sweeps.items():
         sizes = {key: len({str(run.swept[key]) for run in points}) for key in points[0].swept}
         keys = [key for key in sizes if sizes[key] > 1] or list(sizes)
-        own = [key for key in keys if _owner(key) in summary.strategies]
+        own = [key for key in keys if _strategy_of(key) in summary.strategies]
         line_key = own[-1] if own and len(keys) > 1 else None
         keys = [key for key in keys if key != line_key]
         x_key = max(reversed(keys), key=sizes.__getitem__)
@@ -112,7 +97,7 @@ def _draw(axes: Axes, summary: Summary, panel: Panel, metrics: dict[str, str]) -
         label = _assignment(panel.line_key, run) if panel.line_key else ""
         variants.setdefault(label, []).append(run)
     for strategy, look in layout.styles(summary).items():
-        if not panel.line_key or strategy != _owner(panel.line_key):
+        if not panel.line_key or strategy != _strategy_of(panel.line_key):
             line(strategy, next(iter(variants.values())), look)
             continue
         shades = colormaps["YlOrBr"](np.linspace(0.4, 1, len(variants)))
@@ -139,8 +124,7 @@ def _x_axis(axes: Axes, key: str, values: list[Any]) -> dict[str, float]:
         labels = spread(list(positions), MOST_TICKS)
         room = layout.WIDTH * axes.get_position().width / len(labels)
         axes.set_xticks([positions[v] for v in labels], [layout.plain(v, room) for v in labels])
-    axes.set_xlabel(layout.plain(key, 2), fontsize=layout.SMALL, color=layout.INK)
-    axes.xaxis.set_label_coords(0.5, -0.2 / (axes.bbox.height / axes.figure.dpi))
+    axes.set_xlabel(layout.plain(key, 2), fontsize=layout.SMALL, color=layout.INK, labelpad=2)
     return positions
 
 
@@ -148,7 +132,7 @@ def _are_far_apart(ticks: list[float]) -> bool:
     return bool((np.diff(ticks) * (MOST_TICKS - 1) >= np.ptp(ticks)).all())
 
 
-def _owner(key: str) -> str:
+def _strategy_of(key: str) -> str:
     return key.rpartition(".")[0]
 
 

@@ -1,40 +1,25 @@
 """Figures of single steps, from runs with `training.trace`: the LAP paper's 4, 6, 9 and 10."""
 
-from typing import Literal
-
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
-from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
 
-from lapfed.results.summary import StoredRun, Summary, spread
+from lapfed.results.summary import StoredRun, Summary
 from lapfed.utils.arrays import Array
 
 from . import layout
-from .layout import CORRUPT, RELIABLE, CaptionedFigure
+from .layout import CORRUPT, RELIABLE, CaptionedFigure, spread
 
 SOURCE, LOSS, MULTIPLIER = range(3)
-FIRST_STEPS = 500
+SHADING = "Shading marks a corruption that starts or stops."
+LINES = {  # the steps that are shown, the axis label and the caption
+    LOSS: (500, "Batch loss", "Each source's loss in the first steps."),
+    MULTIPLIER: (None, "Gradient multiplier", f"The factor on each source's gradients. {SHADING}"),
+}
 WINDOWS = [(25, 50), (500, 525)]
 MOST_PANELS = 6
 MOST_POINTS = 500
-KINDS: dict[str, tuple[bool, str, Literal["-", "--"]]] = {
-    "reliable": (False, RELIABLE, "-"),
-    "unreliable": (True, CORRUPT, "--"),
-}
-
-
-def multipliers(summary: Summary) -> CaptionedFigure | None:
-    what = "The factor on each source's gradients. Shading marks a corruption that starts or stops."
-    return _lines(summary, MULTIPLIER, None, "Gradient multiplier", what)
-
-
-def first_losses(summary: Summary) -> CaptionedFigure | None:
-    return _lines(
-        summary, LOSS, FIRST_STEPS, "Batch loss", "Each source's loss in the first steps."
-    )
+KINDS = "reliable", "unreliable"
+LOOKS: list[layout.Style] = [{"color": RELIABLE, "ls": "-"}, {"color": CORRUPT, "ls": "--"}]
 
 
 def loss_histograms(summary: Summary) -> CaptionedFigure | None:
@@ -51,14 +36,17 @@ def loss_histograms(summary: Summary) -> CaptionedFigure | None:
         [f"{_title(summary, runs[0])}, steps {start}–{stop}" for runs, (start, stop) in shown],
         "Batch loss",
         "Batches",
-        {kind: Patch(color=colour, alpha=0.6, lw=0) for kind, (_, colour, _) in KINDS.items()},
+        {
+            kind: layout.AREA | {"color": LOOKS[i]["color"], "alpha": 0.6}
+            for i, kind in enumerate(KINDS)
+        },
         columns=min(len(shown), 2 if len(shown) <= 4 else 4),
-        height=1.3,
+        height=1.7,
     )
     for (runs, window), axes in zip(shown, all_axes, strict=True):
         losses, corrupt = np.concatenate([_window(run, *window) for run in runs], axis=1)
         edges = np.histogram_bin_edges(losses, 20)
-        for is_corrupt, colour, _ in KINDS.values():
+        for is_corrupt, colour in enumerate((RELIABLE, CORRUPT)):
             counts, _ = np.histogram(losses[corrupt == is_corrupt], edges)
             axes.stairs(counts, edges, fill=True, color=colour, alpha=0.6, linewidth=0)
         axes.yaxis.set_major_locator(layout.whole_numbers())
@@ -78,43 +66,28 @@ def _traced(summary: Summary) -> tuple[list[list[StoredRun]], int]:
     return spread(cells, MOST_PANELS), len(cells)
 
 
-def _lines(
-    summary: Summary, column: int, stop: int | None, y_label: str, what: str
-) -> CaptionedFigure | None:
+def per_source(summary: Summary, column: int) -> CaptionedFigure | None:
+    """A line for each source, of one column of the trace."""
+    stop, y_label, what = LINES[column]
     cells, total = _traced(summary)
     if not cells:
         return None
-    key: dict[str, Artist] = {
-        f"{kind} source": Line2D([], [], color=colour, linestyle=dashes, linewidth=1)
-        for kind, (_, colour, dashes) in KINDS.items()
-    }
+    legend = {f"{kind} source": look for kind, look in zip(KINDS, LOOKS, strict=True)}
     titles = [_title(summary, runs[0]) for runs in cells]
-    figure, all_axes = layout.panels(titles, "Step", y_label, key)
+    figure, all_axes = layout.panels(titles, "Step", y_label, legend)
     for (run, *_), axes in zip(cells, all_axes, strict=True):
         steps, corrupt = run.record["steps"][:stop], run.record["corrupt"]
-        for is_corrupt, colour, dashes in KINDS.values():
-            sources = np.flatnonzero(corrupt.any(axis=0) == is_corrupt).tolist()
-            lines = [_line(steps, source, column) for source in sources]
-            alpha = min(0.85, max(0.1, 20 / corrupt.shape[1]))
-            look: layout.Style = {
-                "color": colour,
-                "linestyle": dashes,
-                "linewidth": 0.8,
-                "alpha": alpha,
-            }
-            axes.add_collection(LineCollection([line for line in lines if len(line)], **look))
-        axes.autoscale_view()
+        alpha = min(0.85, max(0.1, 20 / corrupt.shape[1]))
+        ever = corrupt.any(axis=0).astype(int)
+        for source in np.argsort(ever, kind="stable"):  # the corrupt sources lie on top
+            when = np.flatnonzero(steps[:, SOURCE] == source)
+            when = when[:: 1 + len(when) // MOST_POINTS]
+            axes.plot(when, steps[when, column], lw=0.8, alpha=alpha, **LOOKS[ever[source]])
         if column == MULTIPLIER:
-            layout.share_y([axes], 0, max(1, np.nanmax(steps[:, column])))
+            layout.limit_y(axes, 0, max(1, np.nanmax(steps[:, column])))
             _shade_corrupt_epochs(axes, corrupt.any(axis=1), len(steps))
     seed = " Each panel is one seed." if len(summary.seeds) > 1 else ""
     return CaptionedFigure(figure, what + seed + layout.sampled(len(cells), total, "traced cells"))
-
-
-def _line(steps: Array, source: int, column: int) -> Array:
-    when = np.flatnonzero(steps[:, SOURCE] == source)
-    when = when[:: 1 + len(when) // MOST_POINTS]
-    return np.column_stack([when, steps[when, column]])
 
 
 def _shade_corrupt_epochs(axes: Axes, active: Array, steps: int) -> None:
