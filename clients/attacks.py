@@ -1,4 +1,4 @@
-"""Misbehaviour in federated rounds: attacks on the update, and not turning up."""
+"""Byzantine attacks on a federated round's update, and client dropout."""
 
 import numpy as np
 from pydantic import PositiveFloat

@@ -1,4 +1,4 @@
-"""Corruptions of labels."""
+"""Label noise, both synthetic and from real annotators."""
 
 import numpy as np
 from pydantic import PositiveFloat, StrictInt
@@ -126,3 +126,15 @@ class TargetNoise(Corruption):
     def check(self, dataset: Dataset) -> None:
         if dataset.classes:
             raise InputError("target-noise needs regression targets, not classes")
+
+
+class HumanLabels(Corruption):
+    """Use the labels that crowd workers gave. About 40% of CIFAR-10N's worst set are wrong."""
+
+    name = "human-labels"
+
+    def check(self, dataset: Dataset) -> None:
+        dataset.require_human_labels()
+
+    def labels(self, y: Array, source: Source) -> Array:
+        return np.asarray(source.dataset.require_human_labels()[source.row_ids])

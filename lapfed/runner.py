@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
 from lapfed.data.preprocess.embedding import embedding_on
+from lapfed.engines import ENGINES
 from lapfed.errors import EngineError, unknown
 from lapfed.experiment.expand import expand
 from lapfed.experiment.load import load_experiment
@@ -21,12 +21,6 @@ from lapfed.utils.progress import progress_bar
 if TYPE_CHECKING:
     from lapfed.engines.base import Engine
     from lapfed.results.results import Results
-
-ENGINES = {  # by name, so that Ray and Flower are imported only when they are used
-    "flower": "lapfed.engines.flower.launch:train_on_flower",
-    "ray": "lapfed.engines.ray.engine:train_on_ray",
-    "local": "lapfed.engines.local:train_locally",
-}
 
 
 def run(
@@ -104,7 +98,7 @@ def execute(
         )
         if stacks:
             resume.save_plan(folder, stacks)
-            events = (attached or resolve_name(ENGINES[engine]))(stacks, datasets, hardware)
+            events = (attached or select.load(engine))(stacks, datasets, hardware)
             total = sum(len(member) for stack in stacks for member in stack.members)
             try:
                 with closing(events), progress_bar(console, total) as advance:

@@ -4,48 +4,30 @@ from typing import TYPE_CHECKING
 
 import lazy_loader
 
-from .arfl import Arfl
-from .baselines import FedAvg, FedOracle, Oracle, Standard, TrustedOnly
-from .discrepancy.strategy import Discrepancy, FedDiscrepancy
-from .fednoro import FedNoRo
-from .fltrust import FlTrust
-from .geometric_median import GeometricMedian
-from .krum import Krum
-from .lap.mixed import LapMixed
-from .lap.optimizer import LAPOptimizer
-from .lap.strategy import Lap
-from .median import Median
-from .repair.strategy import FedRepair, Repair
-from .trimmed_mean import TrimmedMean
+from .arfl import Arfl as Arfl
+from .baselines import FedAvg as FedAvg
+from .baselines import FedOracle as FedOracle
+from .baselines import Oracle as Oracle
+from .baselines import Standard as Standard
+from .baselines import TrustedOnly as TrustedOnly
+from .discrepancy.strategy import Discrepancy as Discrepancy
+from .discrepancy.strategy import FedDiscrepancy as FedDiscrepancy
+from .fednoro import FedNoRo as FedNoRo
+from .fltrust import FlTrust as FlTrust
+from .geometric_median import GeometricMedian as GeometricMedian
+from .krum import Krum as Krum
+from .lap.mixed import LapMixed as LapMixed
+from .lap.optimizer import LAPOptimizer as LAPOptimizer
+from .lap.strategy import Lap as Lap
+from .median import Median as Median
+from .repair.strategy import FederatedRepair as FederatedRepair
+from .repair.strategy import Repair as Repair
+from .trimmed_mean import TrimmedMean as TrimmedMean
 
 if TYPE_CHECKING:
-    from .lap.loss import LAPLoss
-    from .repair.loss import RepairLoss
+    from .lap.loss import LAPLoss as LAPLoss
+    from .repair.loss import RepairLoss as RepairLoss
 else:  # these two are torch modules, and naming a strategy should not wait for torch
     __getattr__, *_ = lazy_loader.attach(
         __name__, submod_attrs={"lap.loss": ["LAPLoss"], "repair.loss": ["RepairLoss"]}
     )
-
-__all__ = [
-    "Arfl",
-    "Discrepancy",
-    "FedAvg",
-    "FedDiscrepancy",
-    "FedNoRo",
-    "FedOracle",
-    "FedRepair",
-    "FlTrust",
-    "GeometricMedian",
-    "Krum",
-    "LAPLoss",
-    "LAPOptimizer",
-    "Lap",
-    "LapMixed",
-    "Median",
-    "Oracle",
-    "Repair",
-    "RepairLoss",
-    "Standard",
-    "TrimmedMean",
-    "TrustedOnly",
-]

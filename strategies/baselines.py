@@ -1,4 +1,4 @@
-"""The yardsticks: trust every source, trust exactly the clean ones, or trust none."""
+"""The baselines, which trust every source, trust exactly the clean ones, or trust none."""
 
 from dataclasses import dataclass
 

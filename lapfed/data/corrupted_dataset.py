@@ -32,9 +32,9 @@ class StandaloneCorruption:
         try:
             if isinstance(entry, type) and issubclass(entry, Corruption):
                 entry = entry.model_validate(unlisted)
-            self.corruption = Corruption.parse(
-                unlisted | entry if isinstance(entry, dict) else entry
-            )
+            elif isinstance(entry, dict):
+                entry = unlisted | entry
+            self.corruption = Corruption.parse(entry)
         except ValidationError as error:
             raise explain(error) from None
         if not isinstance(sources := self.corruption.sources, tuple):

@@ -15,7 +15,7 @@ from .user_data import OwnData
 
 
 class Iid(Partition):
-    """Equal random shares, dealt `block` rows at a time."""
+    """Equal random shares, handed out `block` rows at a time."""
 
     name = "iid"
 

@@ -26,10 +26,10 @@ def split_rows(dataset: Dataset, conditions: Conditions) -> Split:
     data, partition = conditions.data, conditions.partition
     order = stream(conditions.seed, "split").permutation(len(dataset.y_train))
     is_pooled = np.arange(len(order)) < round(len(order) * data.train_fraction)
-    if dataset.groups is not None:  # whole groups are dealt, in the order of their first rows
+    if dataset.groups is not None:  # whole groups are taken, in the order of their first rows
         _, firsts, group = np.unique(dataset.groups[order], return_index=True, return_inverse=True)
-        dealt = np.argsort(firsts[group], kind="stable")
-        is_pooled = np.isin(group, group[dealt[is_pooled]])
+        by_group = np.argsort(firsts[group], kind="stable")
+        is_pooled = np.isin(group, group[by_group[is_pooled]])
     pooled, spare = order[is_pooled], order[~is_pooled]
     if data.trusted > len(spare):
         raise InputError(

@@ -1,7 +1,6 @@
 """What every engine provides."""
 
-from collections.abc import Generator
-from typing import Protocol
+from collections.abc import Callable, Generator
 
 from lapfed.harness.messages import Event
 from lapfed.harness.stack import Stack
@@ -9,10 +8,5 @@ from lapfed.interfaces.dataset import Dataset
 from lapfed.training.hardware import Hardware
 
 Events = Generator[Event, None, None]
-
-
-class Engine(Protocol):
-    def __call__(
-        self, stacks: list[Stack], datasets: dict[str, Dataset], hardware: Hardware, /
-    ) -> Events:
-        """Train the stacks. Closing the generator stops all that it started."""
+Engine = Callable[[list[Stack], dict[str, Dataset], Hardware], Events]
+"""It trains the stacks. Closing the generator stops all that it started."""

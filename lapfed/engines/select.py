@@ -1,6 +1,8 @@
-"""What an engine is, the one that needs no other process, and how one is chosen."""
+"""Choose an engine."""
 
 import os
+from pkgutil import resolve_name
+from typing import cast
 
 from lapfed.errors import InputError
 from lapfed.harness.planner import CPU, WIDE, Limits, estimated_seconds
@@ -9,8 +11,15 @@ from lapfed.interfaces.dataset import Dataset
 from lapfed.training.hardware import Hardware
 from lapfed.utils.threads import allowed_threads
 
+from . import ENGINES
+from .base import Engine
+
 RAY_START_SECONDS = 6.0
 CLIENT_SPREAD_YIELD = 0.6  # the rest of the gain goes on moving models, and waiting for the server
+
+
+def load(engine: str) -> Engine:
+    return cast(Engine, resolve_name(ENGINES[engine]))
 
 
 def uses_cluster(engine: str) -> bool:

@@ -1,4 +1,4 @@
-"""All of lapfed's use of Flower: its own app and engine, and the parts for a user's app.
+"""Parts for a user's own Flower app, and the plug-in that runs Flower's strategies in lapfed.
 
 Names are imported on first use: every experiment loads this package, and few need Flower.
 """

@@ -9,9 +9,10 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 
 from lapfed.strategies.arfl import Arfl, ArflState
+from lapfed.utils.trees import Tree
 
 from .replies import shapes_of
-from .weighted_fedavg import WeightedFedAvg, reply_with
+from .weighted_fedavg import WeightedFedAvg, answers_query
 
 ACTION = "arfl"
 
@@ -20,17 +21,12 @@ TrainingLoss = Callable[[ArrayRecord, Context], tuple[float, int]]
 
 def answers_arfl(app: ClientApp) -> Callable[[TrainingLoss], TrainingLoss]:
     """Decorate a function that gives a model's mean loss on the training rows, and their count."""
+    return answers_query(app, ACTION, _answer)
 
-    def register(training_loss: TrainingLoss) -> TrainingLoss:
-        @app.query(ACTION)
-        def answer(message: Message, context: Context) -> Message:
-            loss, rows = training_loss(message.content.array_records["arrays"], context)
-            # As an array, the loss is checked for NaN along with all others.
-            return reply_with({"loss": np.array(float(loss))}, int(rows), message, context)
 
-        return training_loss
-
-    return register
+def _answer(training_loss: TrainingLoss, sent: RecordDict, context: Context) -> tuple[Tree, int]:
+    loss, rows = training_loss(sent.array_records["arrays"], context)
+    return {"loss": np.array(float(loss))}, int(rows)  # as an array, it is checked for NaN
 
 
 class ARFL(WeightedFedAvg):

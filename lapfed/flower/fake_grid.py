@@ -10,7 +10,7 @@ import numpy as np
 from flwr.serverapp import Grid
 from flwr.supercore.task_identity import TaskIdentity
 
-PATIENCE = 3  # a strategy that has looked this often is waiting for nodes, and none will come
+MOST_LOOKS = 5  # a strategy that lists the nodes more often is waiting for more, and none will come
 
 
 class _FakeGrid:
@@ -21,7 +21,7 @@ class _FakeGrid:
 
     def get_node_ids(self) -> list[int]:
         self._looks += 1
-        if self._looks > PATIENCE + 2:
+        if self._looks > MOST_LOOKS:
             raise RuntimeError(
                 f"the strategy waits for more than the round's {len(self._nodes)} sources; "
                 "lower its min_available_nodes, min_train_nodes or min_evaluate_nodes"
@@ -38,7 +38,7 @@ def grid_of(nodes: list[int]) -> Grid:
 
 @contextmanager
 def seeded_globals(rng: np.random.Generator) -> Iterator[None]:
-    """Seed the global generators that Flower draws from, and hush its log of every round."""
+    """Seed the global generators that Flower draws from, and silence its log of every round."""
     _allow_messages()
     logger = logging.getLogger("flwr")
     before = random.getstate(), np.random.get_state(), logger.level  # noqa: NPY002

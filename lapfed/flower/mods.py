@@ -33,12 +33,9 @@ class CorruptionMod:
         seed: int = 0,
         buffers: tuple[str, ...] = ("running_mean", "running_var"),
     ) -> None:
-        self._lone, self._seed, self._buffers = (
-            StandaloneCorruption(corruption, seed),
-            seed,
-            buffers,
-        )
-        self._corruption = parsed = self._lone.corruption
+        self._seed, self._buffers = seed, buffers
+        self._schedule = StandaloneCorruption(corruption, seed)
+        self._corruption = parsed = self._schedule.corruption
         if parsed.acts_on_rows():
             raise InputError(f"{parsed.name} acts on rows: use lapfed.CorruptedDataset")
         if parsed.name == "alie":
@@ -49,10 +46,13 @@ class CorruptionMod:
     def __call__(self, message: Message, context: Context, call_next: ClientAppCallable) -> Message:
         if message.metadata.message_type.partition(".")[0] != MessageType.TRAIN:
             return call_next(message, context)
-        place, epoch = partition_id(context), _server_round(message) - 1
-        self._check_sources(context)
-        source = context.node_id % 2**32 if place is None else place
-        level = self._lone.level(place, epoch)
+        partition, epoch = partition_id(context), _server_round(message) - 1
+        last = max(self._schedule.listed or (), default=0)
+        if last >= int(context.node_config.get("num-partitions", last + 1)):
+            raise InputError(f"{self._corruption.name}: there is no partition {last}")
+        source = context.node_id % 2**32 if partition is None else partition
+        level = self._schedule.level(partition, epoch)
+        # Mods have no position, so their names keep their draws apart.
         if stream(self._seed, f"strike {self._corruption.name}", source, epoch).random() >= level:
             return call_next(message, context)
         if self._corruption.absent:
@@ -64,11 +64,6 @@ class CorruptionMod:
             rng = stream(self._seed, f"attack {self._corruption.name}", source, epoch)
             reply.content[key] = self._attacked(before, after, rng)
         return reply
-
-    def _check_sources(self, context: Context) -> None:
-        last = max(self._lone.listed or (), default=0)
-        if last >= int(context.node_config.get("num-partitions", last + 1)):
-            raise InputError(f"{self._corruption.name}: there is no partition {last}")
 
     def _attacked(
         self, before: ArrayRecord, after: ArrayRecord, rng: np.random.Generator

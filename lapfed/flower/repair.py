@@ -17,41 +17,37 @@ from lapfed.diagnosis.corrections import RepairState
 from lapfed.diagnosis.forward_correction import losses_through
 from lapfed.diagnosis.statistics import SourceStatistics, label_separation, sketch
 from lapfed.errors import InputError
+from lapfed.strategies.source_names import SourceNames
 from lapfed.utils.arrays import Array
+from lapfed.utils.trees import Tree
 
-from .weighted_fedavg import WeightedFedAvg, reply_with
+from .weighted_fedavg import WeightedFedAvg, answers_query
 
 ACTION = "repair"
 
-Examination = Callable[[ArrayRecord, Context], tuple[Any, Any, Any]]
+Predictions = Callable[[ArrayRecord, Context], tuple[Any, Any, Any]]
 
 
-def answers_repair(app: ClientApp) -> Callable[[Examination], Examination]:
+def answers_repair(app: ClientApp) -> Callable[[Predictions], Predictions]:
     """Decorate a function that gives the training rows' inputs, labels and a model's logits.
 
     Only sums over the rows leave the node.
     """
+    return answers_query(app, ACTION, _answer)
 
-    def register(examination: Examination) -> Examination:
-        @app.query(ACTION)
-        def answer(message: Message, context: Context) -> Message:
-            given = examination(message.content.array_records["arrays"], context)
-            x, y, outputs = (torch.as_tensor(part).detach().cpu().numpy() for part in given)
-            if outputs.ndim != 2 or not (len(x),) == y.shape == (len(outputs),):
-                raise InputError(
-                    f"expected inputs, labels and logits for the same rows, not shapes {x.shape}, "
-                    f"{y.shape} and {outputs.shape}"
-                )
-            if y.dtype.kind not in "iu" or not np.isin(y, range(outputs.shape[1])).all():
-                raise InputError(f"labels must be whole numbers from 0 to {outputs.shape[1] - 1}")
-            statistics = SourceStatistics.of(
-                outputs, y, sketch(x), label_separation(x, y, outputs.shape[1])
-            )
-            return reply_with({"statistics": vars(statistics)}, len(y), message, context)
 
-        return examination
-
-    return register
+def _answer(predict: Predictions, sent: RecordDict, context: Context) -> tuple[Tree, int]:
+    given = predict(sent.array_records["arrays"], context)
+    x, y, outputs = (torch.as_tensor(part).detach().cpu().numpy() for part in given)
+    if outputs.ndim != 2 or not (len(x),) == y.shape == (len(outputs),):
+        raise InputError(
+            f"expected inputs, labels and logits for the same rows, not shapes {x.shape}, "
+            f"{y.shape} and {outputs.shape}"
+        )
+    if y.dtype.kind not in "iu" or not np.isin(y, range(outputs.shape[1])).all():
+        raise InputError(f"labels must be whole numbers from 0 to {outputs.shape[1] - 1}")
+    separation = label_separation(x, y, outputs.shape[1])
+    return {"statistics": vars(SourceStatistics.of(outputs, y, sketch(x), separation))}, len(y)
 
 
 def repair_loss(message: Message) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:
@@ -85,9 +81,8 @@ class FedRepair(WeightedFedAvg):
         self._trusted = set(trusted)
         if not all(isinstance(name, int | np.integer) for name in self._trusted):
             raise InputError(f"trusted must list node ids or partition ids, not {self._trusted}")
-        self._anchors: set[int] = set()
         self._repairs = RepairState.blank(np.zeros(0))
-        self._places: dict[int, int] = {}
+        self._nodes = SourceNames[int]()
         self._beginning: tuple[ArrayRecord, int] | None = None
 
     def start(
@@ -100,9 +95,9 @@ class FedRepair(WeightedFedAvg):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         super().configure_train(server_round, arrays, config, grid)
-        self._anchors = self._trusted_nodes(grid)
+        trusted = self._trusted_nodes(grid)
         if server_round > 1:
-            self._review(self._asked, arrays, grid)
+            self._review(trusted, arrays, grid)
         if self._beginning:
             initial, rounds = self._beginning
             if self._repairs.is_worth_starting_over((server_round - 1) / rounds):
@@ -116,16 +111,16 @@ class FedRepair(WeightedFedAvg):
     def _register_nodes(self, nodes: list[int], arrays: ArrayRecord, grid: Grid) -> None:
         self._query(ACTION, RecordDict({"arrays": arrays}), nodes, grid)
         for node in self._answers:
-            self._places.setdefault(node, len(self._places))
-        sizes: Array = np.array([self._answers[node]["rows"] for node in self._places])
+            self._nodes.position(node)
+        sizes: Array = np.array([self._answers[node]["rows"] for node in self._nodes])
         self._repairs = self._repairs.grown(sizes)
         self._publish()
 
     def _trusted_nodes(self, grid: Grid) -> set[int]:
-        """The SuperLink gives out node ids, but a partition id is only the node's own word."""
+        """The SuperLink gives out node ids, but a partition id is only the node's own claim."""
         # A simulation's nodes all run the user's own code.
         claims = {} if isinstance(grid, HttpGrid) else self.partition_ids
-        known, found = {*self._places, *grid.get_node_ids()}, set()
+        known, found = {*self._nodes, *grid.get_node_ids()}, set()
         for name in sorted(self._trusted):
             nodes = [name] if name in known else [n for n in claims if claims[n] == name]
             if len(nodes) == 1:
@@ -142,22 +137,20 @@ class FedRepair(WeightedFedAvg):
             )
         return found
 
-    def _review(self, nodes: list[int], arrays: ArrayRecord, grid: Grid) -> None:
-        answered = self._query(ACTION, RecordDict({"arrays": arrays}), nodes, grid)
-        places = self._places
+    def _review(self, trusted: set[int], arrays: ArrayRecord, grid: Grid) -> None:
+        answered = self._query(ACTION, RecordDict({"arrays": arrays}), self._asked, grid)
         statistics = {
-            places[n]: SourceStatistics(**self._answers[n]["statistics"]) for n in answered
+            self._nodes[n]: SourceStatistics(**self._answers[n]["statistics"]) for n in answered
         }
-        trusted_sources = {places[n] for n in answered if n in self._anchors}
-        self._repairs.review(statistics, trusted_sources, apart=True)
+        positions = {self._nodes[node] for node in answered if node in trusted}
+        self._repairs.review(statistics, positions, apart=True)
         self._publish()
 
     def _publish(self) -> None:
-        repairs, nodes = self._repairs, list(self._places)
-        self.weights = dict(zip(nodes, repairs.shares().tolist(), strict=True))
-        self.error_rates = dict(zip(nodes, repairs.error_rate.tolist(), strict=True))
-        self.flagged = {node for node, place in self._places.items() if repairs.flagged[place]}
+        self.weights = self._nodes.with_values(self._repairs.shares())
+        self.error_rates = self._nodes.with_values(self._repairs.error_rate)
+        self.flagged = {node for node, at in self._nodes.items() if self._repairs.flagged[at]}
 
     def _noise(self, node: int) -> ConfigRecord:
-        noise = self._repairs.noise.get(self._places[node], {})
+        noise = self._repairs.noise.get(self._nodes[node], {})
         return ConfigRecord({name: values.ravel().tolist() for name, values in noise.items()})

@@ -1,11 +1,11 @@
-"""What our strategies share in a user's app: FedAvg with weights of their own."""
+"""The base of lapfed's strategies in a user's app: FedAvg with weights of their own."""
 
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from functools import partial
 from logging import INFO, WARNING
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from flwr.app import Array as FlowerArray
@@ -18,6 +18,7 @@ from flwr.app import (
     MetricRecord,
     RecordDict,
 )
+from flwr.clientapp import ClientApp
 from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp.exception import AggregationError
@@ -42,14 +43,29 @@ from .replies import (
 
 WeightedModel = tuple[float, ArrayRecord]
 """A model, after its weight in the average."""
+Handler = TypeVar("Handler")
 
 
-def reply_with(answer: Tree, rows: int, message: Message, context: Context) -> Message:
-    """A node's side of `WeightedFedAvg._query`."""
-    if rows < 1:
-        raise InputError(f"a node needs at least one training row, not {rows}")
-    about = {"rows": rows, "partition-id": partition_id(context)}
-    return Message(serialization.encode(answer | about), reply_to=message)
+def answers_query(
+    app: ClientApp, action: str, answer: Callable[[Handler, RecordDict, Context], tuple[Tree, int]]
+) -> Callable[[Handler], Handler]:
+    """A decorator for a node's side of `WeightedFedAvg._query`.
+
+    `answer` calls the decorated function, and gives the reply and the node's number of rows.
+    """
+
+    def register(handler: Handler) -> Handler:
+        @app.query(action)
+        def reply(message: Message, context: Context) -> Message:
+            tree, rows = answer(handler, message.content, context)
+            if rows < 1:
+                raise InputError(f"a node needs at least one training row, not {rows}")
+            about = {"rows": rows, "partition-id": partition_id(context)}
+            return Message(serialization.encode(tree | about), reply_to=message)
+
+        return handler
+
+    return register
 
 
 class WeightedFedAvg(FedAvg):
@@ -109,7 +125,7 @@ class WeightedFedAvg(FedAvg):
         contents = [reply.content for reply in usable.values()]
         metrics = self.train_metrics_aggr_fn(contents, self.weighted_by_key) if usable else None
         models = [next(iter(content.array_records.values())) for content in contents]
-        if shares := self._shares(dict(zip(usable, models, strict=True))):
+        if shares := self._weighted(dict(zip(usable, models, strict=True))):
             return _average(shares), metrics
         log(WARNING, "No node with any weight trained in round %s: the model stays", server_round)
         return None, metrics
@@ -146,8 +162,8 @@ class WeightedFedAvg(FedAvg):
             time.sleep(1)
         return connected
 
-    def _shares(self, models: dict[int, ArrayRecord]) -> list[WeightedModel]:
-        """The models that count. Those present stand for all the nodes."""
+    def _weighted(self, models: dict[int, ArrayRecord]) -> list[WeightedModel]:
+        """The models with any weight, scaled up to make good the weight of the absent nodes."""
         present, total = sum(self.weights[node] for node in models), sum(self.weights.values())
         return [
             (self.weights[node] * total / present, model)
@@ -183,11 +199,11 @@ class WeightedFedAvg(FedAvg):
     def _sample(self, nodes: list[int]) -> list[int]:
         """Uniform, but drawn again if none of it has any weight."""
         size = max(int(len(nodes) * self.fraction_train), self.min_train_nodes)
-        counts = np.array([self.weights[node] > 0 for node in nodes], bool)
+        has_weight = np.array([self.weights[node] > 0 for node in nodes], bool)
         rng = stream(self.seed, "sample", epoch=self._round - 1)
         while True:
             sampled = rng.permutation(len(nodes)) < size
-            if counts[sampled].any() or not (size and counts.any()):
+            if has_weight[sampled].any() or not (size and has_weight.any()):
                 return [nodes[position] for position in np.flatnonzero(sampled)]
 
     def _usable(

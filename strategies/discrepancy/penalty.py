@@ -15,7 +15,7 @@ FOLDS = 5
 LARGEST = 1e4
 """The λ that keeps every source, unless they have so many rows that it takes more."""
 EXTRA_VARIANCE = 3.0
-"""How much more a lack of rows is taken to cost the real model, as a multiple of the stand-in's."""
+"""The real model's extra cost from a lack of rows, as a multiple of the linear model's."""
 GAP_CHARGE = 0.4
 """On each source's square of the widest gap in discrepancy below it. It decides where the Brier
 score cannot, as with one bad source among many."""
@@ -27,7 +27,7 @@ def choose_penalty(
     """The largest λ that gives no weight to the sources beyond the best cut.
 
     `features` and `y` are the trusted rows'. A cut is scored by the cross-validated Brier score of
-    least squares, which feels wrong labels where 0/1 error does not, plus two charges.
+    least squares, which reacts to wrong labels where 0/1 error does not, plus two charges.
     """
     order = np.argsort(discrepancies, kind="stable")
     costs, sizes = np.append(0.0, 2 * discrepancies[order]), np.append(len(y), sizes[order])

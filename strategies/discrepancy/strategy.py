@@ -5,6 +5,7 @@ principal components of the trusted rows, for any number of classes, and the wei
 any model. A source sends only sums and error rates, never a row.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,11 +46,20 @@ class _DiscrepancyWeighting(Strategy[DiscrepancyState]):
     """λ as in the authors' code, which is twice the paper's; by default cross-validated."""
 
     def init(self, federation: Federation) -> DiscrepancyState:
-        x, y = federation.trusted.x, federation.trusted.y
-        centre, axes = maths.principal_axes(x, self.components)
-        features = maths.principal_features(x, centre, axes)
-        ours = maths.moments(features, y, federation.classes)
-        replies = federation.query({"centre": centre, "axes": axes, **ours._asdict()})
+        payload = self.summarise(federation.trusted, federation.classes)
+        return self.solve(federation.trusted, payload, federation.query(payload), federation.sizes)
+
+    def summarise(self, trusted: Rows, classes: int) -> Tree:
+        """What every source is sent."""
+        centre, axes = maths.principal_axes(trusted.x, self.components)
+        ours = maths.moments(maths.principal_features(trusted.x, centre, axes), trusted.y, classes)
+        return {"centre": centre, "axes": axes, **ours._asdict()}
+
+    def solve(
+        self, trusted: Rows, payload: Tree, replies: Collection[Tree], sizes: Array
+    ) -> DiscrepancyState:
+        features = maths.principal_features(trusted.x, payload["centre"], payload["axes"])
+        ours, y = maths.Moments(payload["gram"], payload["cross"]), trusted.y
         gram, cross, their_errors = (
             np.array([reply[part] for reply in replies]) for part in ("gram", "cross", "errors")
         )
@@ -59,8 +69,8 @@ class _DiscrepancyWeighting(Strategy[DiscrepancyState]):
 
         penalty = self.penalty
         if penalty is None:
-            penalty = choose_penalty(found, federation.sizes, theirs, features, y)
-        discrepancies, sizes = np.append(found, 0.0), np.append(federation.sizes, len(y))
+            penalty = choose_penalty(found, sizes, theirs, features, y)
+        discrepancies, sizes = np.append(found, 0.0), np.append(sizes, len(y))
         weights = maths.discrepancy_weights(discrepancies, sizes, penalty)
         terms = {"penalty": penalty, "trusted_weight": float(weights[-1])}
         terms |= maths.bound_terms(weights, discrepancies, sizes)

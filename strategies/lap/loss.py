@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from .mixed import LapMixed
-from .named_sources import NamedSources
+from .named_state import NamedState
 
 
 class LAPLoss(nn.Module):
@@ -31,7 +31,7 @@ class LAPLoss(nn.Module):
             depression_strength=depression_strength,
             warm_up=warm_up,
         )
-        self._sources = NamedSources(history)
+        self._sources = NamedState(history)
 
     @property
     def weights(self) -> dict[Hashable, float]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from math import isfinite
 from typing import TYPE_CHECKING, Any
 
-from .named_sources import NamedSources
+from .named_state import NamedState
 from .strategy import Lap
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class LAPOptimizer:
             depression_strength=depression_strength,
             hold_off=hold_off,
         )
-        self._sources = NamedSources(history)
+        self._sources = NamedState(history)
 
     @property
     def weights(self) -> dict[Hashable, float]:

@@ -25,7 +25,7 @@ PRACTICALLY_EQUAL = 1e-6
 @dataclass
 class LapState(State):
     losses: Array
-    """(sources, history), each row a ring."""
+    """(sources, history), each row a ring buffer."""
     seen: Array
     distrust: Array
     moments: Array

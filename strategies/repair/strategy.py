@@ -25,7 +25,7 @@ from lapfed import (
 from lapfed.diagnosis import RepairState, SourceStatistics, label_separation, sketch
 
 _summaries: WeakKeyDictionary[object, dict[bytes, tuple[Array, Array]]] = WeakKeyDictionary()
-"""By inputs and then by labels: what no model changes."""
+"""The statistics that do not depend on the model, by inputs and then by labels."""
 
 
 class _Diagnosing(Strategy[RepairState]):
@@ -53,8 +53,8 @@ class _Diagnosing(Strategy[RepairState]):
         known, labels = _summaries.setdefault(rows.inputs, {}), rows.y.tobytes()
         if labels not in known:
             x = rows.x
-            traits = next(iter(known.values()))[0] if known else sketch(x)
-            known[labels] = traits, label_separation(x, rows.y, outputs.shape[1])
+            sketches = next(iter(known.values()))[0] if known else sketch(x)
+            known[labels] = sketches, label_separation(x, rows.y, outputs.shape[1])
         return vars(SourceStatistics.of(outputs, rows.y, *known[labels]))
 
     def review(self, state: RepairState, findings: Findings) -> None:
@@ -86,7 +86,7 @@ class Repair(_Diagnosing, Pooled[RepairState]):
         return state.label_noise(source)
 
 
-class FedRepair(_Diagnosing, Federated[RepairState]):
+class FederatedRepair(_Diagnosing, Federated[RepairState]):
     """Repair with no rows leaving a source: each sends sums, and gets its confusion matrix."""
 
     name = "fed-repair"

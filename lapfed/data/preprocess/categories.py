@@ -34,14 +34,9 @@ def as_categories(column: Column, known: Collection[str] = ()) -> pd.Categorical
     """As `as_names`, but in lower case, and with the usual signs for a missing value."""
     names = as_names(column)
     plain = names.categories.map(_plain).map(lambda name: _TRUTHS.get(name, name))
-    spellings = set(known or plain)
-    plain = plain.map(lambda name: _without_full_stop(name, spellings, known))
+    stray_stops = {f"{name}." for name in known or plain} - set(known)
+    plain = plain.map(lambda name: name[:-1] if name in stray_stops else name)
     return _merged(names.codes, plain.astype(str), MISSING)
-
-
-def _without_full_stop(name: str, spellings: Collection[str], known: Collection[str]) -> str:
-    is_slip = name.endswith(".") and name[:-1] in spellings and not (known and name in spellings)
-    return name[:-1] if is_slip else name
 
 
 def as_labels(column: Column) -> pd.Categorical:
@@ -52,8 +47,8 @@ def as_labels(column: Column) -> pd.Categorical:
     for spelling in spellings:
         commonest.setdefault(_label_key(spelling), spelling)
     chosen = pd.Index([commonest[_label_key(name)] for name in names.categories], dtype=str)
-    unsaid = [name for name in chosen if name.lower() in ("n/a", "#n/a", "na", "nan", "null", "?")]
-    return _merged(names.codes, chosen, unsaid)
+    missing = [name for name in chosen if name.lower() in ("n/a", "#n/a", "na", "nan", "null", "?")]
+    return _merged(names.codes, chosen, missing)
 
 
 def _label_key(name: str) -> str:

@@ -113,9 +113,8 @@ def _leaks_source(values: Values, codes: Array, sources: Array) -> bool:
     if isinstance(values, pd.Categorical):
         return bool((sources == commonest(codes, sources)[codes]).mean() > 0.99)
     ranges = pd.Series(values).groupby(sources).agg(["min", "max"]).dropna().sort_values("min")
-    return len(ranges) > 2 and bool(
-        (ranges["min"].to_numpy()[1:] > ranges["max"].to_numpy()[:-1]).all()
-    )
+    lows, highs = ranges.to_numpy().T
+    return len(ranges) > 2 and bool((lows[1:] > highs[:-1]).all())
 
 
 def commonest(groups: Array, values: Array) -> Array:

@@ -225,18 +225,13 @@ def _from_items(items: list[Any], layout: Layout) -> Records:
     """Each item is a dict, or a tuple of the input, the label and the source."""
     if items and isinstance(items[0], str | Path):
         raise InputError("expected one file or folder, not a list: join the tables first")
-    rows = [
-        item
-        if isinstance(item, Mapping)
-        else dict(zip(("x", *layout.names), _as_tuple(item), strict=False))
-        for item in items
-    ]
-    plain = [{key: _without_torch(value) for key, value in row.items()} for row in rows]
-    return _from_frame(pd.DataFrame(plain), layout)
-
-
-def _as_tuple(item: Any) -> Any:
-    return item if isinstance(item, tuple | list) else (item,)
+    rows = []
+    for item in items:
+        if not isinstance(item, Mapping):
+            parts = item if isinstance(item, tuple | list) else (item,)
+            item = dict(zip(("x", *layout.names), parts, strict=False))
+        rows.append({key: _without_torch(value) for key, value in item.items()})
+    return _from_frame(pd.DataFrame(rows), layout)
 
 
 def _without_torch(value: Any) -> Any:

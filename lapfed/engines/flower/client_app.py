@@ -7,7 +7,7 @@ from lapfed.engines.ray.local_only import stay_local
 
 from . import node, serialization
 
-# Flower imports this module just before it starts Ray, so a bare `flwr run` is quiet too.
+# Flower imports this module just before it starts Ray, so a bare `flwr run` stays local too.
 stay_local()
 
 app = ClientApp()

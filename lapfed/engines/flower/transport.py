@@ -1,7 +1,7 @@
 """The server's `Ask`, over a Flower Grid."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from flwr.app import ConfigRecord, Message
@@ -24,13 +24,7 @@ POLL_SECONDS = 0.005
 START_SECONDS = 300
 GRACE_SECONDS = 30
 MOST_VALUES_IN_FLIGHT = 50_000_000
-
-
-class _Silence(EngineError):
-    """Its argument lists the positions of the messages that got no reply."""
-
-    def __str__(self) -> str:
-        return "Flower's nodes did not answer"
+NO_ANSWER = "Flower's nodes did not answer"
 
 
 def train_on_grid(
@@ -49,8 +43,9 @@ def _find_nodes(grid: Grid, needed: int) -> dict[int, int]:
     nodes: dict[int, int] = {}
     while not all(source in nodes for source in range(needed)):
         new = list(set(grid.get_node_ids()) - set(nodes.values()))
-        messages = [Message(serialization.encode({}), node, serialization.IDENTIFY) for node in new]
-        for node, identity in zip(new, _exchange(grid, messages, START_SECONDS), strict=True):
+        messages = {n: Message(serialization.encode({}), n, serialization.IDENTIFY) for n in new}
+        identities = _exchange(grid, messages, START_SECONDS, lambda _: NO_ANSWER)
+        for node, identity in zip(new, identities, strict=True):
             if identity["nodes"] < needed:
                 raise InputError(
                     f"the experiment has {needed} sources, but Flower has only {identity['nodes']} "
@@ -58,7 +53,7 @@ def _find_nodes(grid: Grid, needed: int) -> dict[int, int]:
                 )
             nodes[identity["source"]] = node
         if time.monotonic() > deadline:
-            raise _Silence([])
+            raise EngineError(NO_ANSWER)
         time.sleep(POLL_SECONDS)
     return nodes
 
@@ -75,30 +70,27 @@ def _ask(
         return Message(content, nodes[source], kind, group_id=str(request.epoch))
 
     size = max(1, MOST_VALUES_IN_FLIGHT // (stack.width * stack.architecture.values))
+    # A node keeps the time limit itself, unless it is frozen.
+    patience = 2 * stack.resources.timeout + GRACE_SECONDS
+    late = partial(timeout_message, epoch=request.epoch, seconds=stack.resources.timeout)
     for start in range(0, len(sources), size):
-        asked = sources[start : start + size]
-        try:  # a node keeps the time limit itself, unless it is frozen
-            replies = _exchange(
-                grid, list(map(message, asked)), 2 * stack.resources.timeout + GRACE_SECONDS
-            )
-        except _Silence as error:
-            late = [asked[position] for position in error.args[0]]
-            raise EngineError(
-                timeout_message(late, request.epoch, stack.resources.timeout)
-            ) from None
-        for reply in replies:
+        messages = {source: message(source) for source in sources[start : start + size]}
+        for reply in _exchange(grid, messages, patience, late):
             if "error" in reply:
                 raise ClientError(reply["error"])
             yield reply["answer"]
 
 
-def _exchange(grid: Grid, messages: list[Message], patience: float) -> Iterator[Tree]:
-    """Replies in the order of the messages. One must come at least every `patience` seconds."""
-    sent, heard = list(grid.push_messages(messages)), time.monotonic()
+def _exchange(
+    grid: Grid, messages: dict[int, Message], patience: float, late: Callable[[list[int]], str]
+) -> Iterator[Tree]:
+    """Replies in order. After `patience` seconds with none, `late` describes the keys that wait."""
+    sent = dict(zip(grid.push_messages(list(messages.values())), messages, strict=True))
+    heard = time.monotonic()
     replies: dict[str, Message] = {}
     while missing := [message_id for message_id in sent if message_id not in replies]:
         if time.monotonic() - heard > patience:
-            raise _Silence([at for at, message_id in enumerate(sent) if message_id not in replies])
+            raise EngineError(late([sent[message_id] for message_id in missing]))
         time.sleep(POLL_SECONDS * (1 + len(missing) / 10))  # each poll scans them all
         for reply in grid.pull_messages(missing):
             if reply.has_error():

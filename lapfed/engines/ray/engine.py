@@ -1,4 +1,4 @@
-"""The `ray` engine: stacks, or one stack's clients, spread over warm workers."""
+"""The `ray` engine: stacks, or one stack's clients, spread over long-lived workers."""
 
 import logging
 import os
@@ -6,7 +6,6 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -30,22 +29,13 @@ from .worker import Worker
 from .worker_pool import WorkerPool
 
 
-@dataclass(frozen=True)
-class _Slots:
-    """How many workers fit, and what each is given."""
-
-    count: int
-    cpus: int
-    gpus: float
-
-
 def train_on_ray(stacks: list[Stack], datasets: dict[str, Dataset], hardware: Hardware) -> Events:
     with _connected(hardware):
-        slots = _fit_workers(stacks, hardware)
-        by_client = spreads_clients(stacks, slots.count)
-        actor = ray.remote(Worker).options(num_cpus=slots.cpus, num_gpus=slots.gpus)
+        slots, cpus, gpus = _fit_workers(stacks, hardware)
+        by_client = spreads_clients(stacks, slots)
+        actor = ray.remote(Worker).options(num_cpus=cpus, num_gpus=gpus)
         stored = {identity: ray.put(dataset) for identity, dataset in datasets.items()}
-        count = min(slots.count, stacks[0].client_groups if by_client else len(stacks))
+        count = min(slots, stacks[0].client_groups if by_client else len(stacks))
         start = partial(actor.remote, bool(hardware.resources.logical_gpus))
         with closing(WorkerPool(start, count)) as pool:
             pool.ready(everyone=True)
@@ -104,7 +94,8 @@ def _keeping_sigterm() -> Iterator[None]:
             signal.raise_signal(signal.SIGTERM)
 
 
-def _fit_workers(stacks: list[Stack], hardware: Hardware) -> _Slots:
+def _fit_workers(stacks: list[Stack], hardware: Hardware) -> tuple[int, int, float]:
+    """How many workers fit, and the CPUs and GPUs that each is given."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     cores = [int(node.get("CPU", 0)) for node in nodes]
     cards = [0 if hardware.cpu_only else int(node.get("GPU", 0)) for node in nodes]
@@ -117,4 +108,4 @@ def _fit_workers(stacks: list[Stack], hardware: Hardware) -> _Slots:
     fitting = sum(workers_that_fit(*node, cpus, gpus) for node in zip(cores, cards, strict=True))
     if not fitting:
         raise InputError(f"no Ray node has room for a worker with {cpus} CPUs and {gpus} GPUs")
-    return _Slots(min(most, fitting), cpus, gpus)
+    return min(most, fitting), cpus, gpus

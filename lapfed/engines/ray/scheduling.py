@@ -69,12 +69,8 @@ def spread_clients(
 ) -> Iterator[Tree]:
     def send(turn: int, share: list[int]) -> tuple[Any, Any, list[int]]:
         worker = (workers := pool.ready())[turn % len(workers)]
-        for_sources = request.for_sources(share)
-        return (
-            worker,
-            worker.ask.remote(stack.pickled, stored[stack.data], share, for_sources),
-            share,
-        )
+        asked = request.for_sources(share)
+        return worker, worker.ask.remote(stack.pickled, stored[stack.data], share, asked), share
 
     def receive(worker: Any, reply: Any, share: list[int]) -> list[Tree]:
         for attempt in range(1, ATTEMPTS + 1):

@@ -1,4 +1,4 @@
-"""A Ray actor that stays warm: it trains whole stacks, or answers as some of a stack's sources."""
+"""A long-lived Ray actor that trains whole stacks, or answers as some of a stack's sources."""
 
 import pickle
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Warm workers, of which a lost one is replaced as soon as the cluster has room."""
+"""Long-lived workers, of which a lost one is replaced as soon as the cluster has room."""
 
 from collections.abc import Callable
 from typing import Any
