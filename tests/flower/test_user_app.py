@@ -570,7 +570,7 @@ def test_the_mod_refuses_a_partition_that_does_not_exist():
 def test_importing_is_light_and_changes_nothing():
     script = """
 import os, sys
-import lapfed.flower, lapfed.flower.partitioners
+import lapfed.flower, lapfed.data.flower_partitions
 assert not {"flwr", "torch", "flwr_datasets"} & set(sys.modules)
 import flwr.serverapp.strategy  # Flower itself sets GRPC_VERBOSITY
 before = dict(os.environ)
@@ -580,7 +580,7 @@ from lapfed.flower import *
 assert "ray" not in sys.modules
 assert dict(os.environ) == before, os.environ.keys() - before.keys()
 """
-    subprocess.run([sys.executable, "-c", script], check=True, env={})
+    subprocess.run([sys.executable, "-c", script], check=True, env={}, cwd=ROOT)
 
 
 @pytest.fixture

@@ -225,9 +225,9 @@ def test_inputs_that_occur_among_the_trusted_rows_are_kept(run):
     groups = [np.flatnonzero(owner[300:] == s) + 300 for s in range(5)] + [np.arange(300)]
     parts = [SourceStatistics.of(np.zeros((len(g), 10)), y[g], sketch(x[g])) for g in groups]
     chart = RepairState.blank(np.array([len(g) for g in groups[:5]]))
-    chart.review(dict(enumerate(parts)), {5}, apart=True)
+    chart.review(dict(enumerate(parts[:5])), set(), apart=True, trusted_rows=parts[5])
     assert not chart.flagged.any()
-    chart.review(dict(enumerate([*parts[:5], parts[1]])), {5}, apart=True)
+    chart.review(dict(enumerate(parts[:5])), set(), apart=True, trusted_rows=parts[1])
     assert chart.flagged.tolist() == [True] + [False] * 4
 
 
