@@ -232,7 +232,7 @@ def test_stopping_leaves_nothing_behind_and_says_how_to_go_on(engine, stop, tmp_
 
 CLUSTER = """
 import sys
-from lapfed.ray.quiet import quieten
+from lapfed.engines.ray.local_only import quieten
 quieten()
 from ray.cluster_utils import Cluster
 cluster = Cluster()
@@ -383,7 +383,7 @@ QUIETENED = """
 import os
 from ray._private import node, ray_constants
 assert "dashboard" in node.Node.start_api_server.__doc__ and ray_constants.ENABLE_RAY_CLUSTER
-import lapfed.flower.client_app
+import lapfed.engines.flower.client_app
 assert node.Node.start_api_server.__name__ == "_do_not_start"
 assert not ray_constants.ENABLE_RAY_CLUSTER and os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
 """
