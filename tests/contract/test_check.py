@@ -29,6 +29,7 @@ BUILT_IN = {
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.slow
 def test_built_ins_keep_the_contract(name):
     assert problems(BUILT_IN[name]) == {}
 
@@ -103,5 +104,6 @@ class Idle(lapfed.Corruption):
         (Weightless, "trains the model"),
     ],
 )
+@pytest.mark.slow
 def test_the_contract_catches(plugin, broken):
     assert broken in problems(plugin)

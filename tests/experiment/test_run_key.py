@@ -93,6 +93,7 @@ def test_a_change_trains_again_and_no_change_does_not(run, tmp_path, shift_by, w
     assert stamps(results)[0] == clean
 
 
+@pytest.mark.slow
 def test_a_script_reuses_its_runs_until_a_value_changes(tmp_path):
     top = "import sys\nBY = int(sys.argv[1])"
     script = PLUGIN.format(top=top, body="return (y + BY * ('a' in {'a', 'b', 'c'})) % 10") + (
@@ -131,6 +132,7 @@ def key_with(constant):
         lambda n: functools.partial(max, n),
     ],
 )
+@pytest.mark.slow
 def test_any_value_that_a_plugin_uses_is_part_of_its_key(make):
     assert key_with(make(1)) == key_with(make(1)) != key_with(make(2))
 

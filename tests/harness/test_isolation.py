@@ -106,6 +106,7 @@ EDITS = {
 
 @pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
 @pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.slow
 def test_an_edit_is_refused_and_the_run_beside_it_is_untouched(run, edit):
     message, base, methods = EDITS[edit]
     beside = run(strategies=[strategy(base, **methods), base.name])

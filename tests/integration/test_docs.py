@@ -36,6 +36,7 @@ MINIMAL = {"strategies": ["standard"], "data": {"name": "digits", "trusted": 100
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_examples_run(page, tmp_path, monkeypatch):
     def locally(experiment, out, engine, *arguments, **options):
         return execute(experiment, out, "local", *arguments, **options)

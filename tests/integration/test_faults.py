@@ -80,6 +80,7 @@ QUICK = ["seeds=[0, 1]", "training.epochs=12", "resources.checkpoint_seconds=0"]
 QUICK = ["run", "demo", "--engine=local", *(f"--set={change}" for change in QUICK)]
 
 
+@pytest.mark.slow
 def test_kills_and_a_full_disk_lose_nothing(tmp_path):
     assert command(*QUICK, "--out", tmp_path / "unbroken").returncode == 0
     out = tmp_path / "out"
@@ -165,6 +166,7 @@ class Weighed(lapfed.Federated):
         state.weights[:] = psutil.Process().memory_info().rss
 
 
+@pytest.mark.slow
 def test_memory_stays_level_over_rounds_and_runs(run):
     """To keep one model from each round, or from each run, would take four times the margin."""
     settings = {"strategies": [Weighed()], "training__batch_size": 300, "partition__sources": 4}

@@ -4,10 +4,12 @@ import os
 import shutil
 import sys
 
+import pytest
 from conftest import ROOT, command
 from helpers import QUICK
 
 
+@pytest.mark.slow
 def test_a_wheel_works_outside_the_checkout(tmp_path):
     for name in ("lapfed", "strategies", "clients", "simulations"):
         shutil.copytree(ROOT / name, tmp_path / "source" / name)

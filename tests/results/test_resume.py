@@ -14,6 +14,7 @@ SETTINGS = {
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "adamax"])
+@pytest.mark.slow
 def test_a_command_that_is_stopped_again_and_again_ends_with_the_same_bits(
     run, tmp_path, monkeypatch, optimizer
 ):
