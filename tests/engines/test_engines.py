@@ -232,8 +232,8 @@ def test_stopping_leaves_nothing_behind_and_says_how_to_go_on(engine, stop, tmp_
 
 CLUSTER = """
 import sys
-from lapfed.engines.ray.local_only import quieten
-quieten()
+from lapfed.engines.ray.local_only import stay_local
+stay_local()
 from ray.cluster_utils import Cluster
 cluster = Cluster()
 # The head has no worker, so that any worker's node can die.
