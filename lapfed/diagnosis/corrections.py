@@ -57,8 +57,10 @@ class RepairState(State):
         If they train `apart`, each one's class mix is allowed for; otherwise their common one.
         """
         self.newly_flagged = 0.0
-        statistics = by_source | ({} if trusted_rows is None else {-1: trusted_rows})
-        sources, own = np.array(list(statistics), int), np.arange(len(by_source))
+        given = by_source | ({} if trusted_rows is None else {-1: trusted_rows})
+        statistics = {source: sums for source, sums in given.items() if sums.is_finite()}
+        sources = np.array(list(statistics), int)
+        own = np.flatnonzero(sources >= 0)
         is_trusted = np.isin(sources, [*trusted_sources, -1])
         was_flagged = np.isin(sources, np.flatnonzero(self.flagged))
         if was_flagged.all() or not len(own):  # the best of a bad lot is not therefore good

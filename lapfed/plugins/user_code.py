@@ -1,12 +1,14 @@
 """Tell the user's own code from libraries, and find the source files that it may import."""
 
+import ast
 import hashlib
 import os
-import re
 import sys
 import sysconfig
 import traceback
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from types import CodeType, ModuleType
 
@@ -43,19 +45,14 @@ def names_in(code: CodeType) -> Iterator[str]:
 
 
 def source_hashes(files: Iterable[Path]) -> list[str]:
-    """Of these files, and of the user's modules that any word in them names, and so on.
-
-    Words stand in for imports, so that those inside a function or by `import_module` count too.
-    """
+    """Of these files, and of the user's modules that they import anywhere, and so on."""
     hashes: dict[Path, str] = {}
     waiting = [file for file in files if file.is_file()]
     roots = [Path(entry).absolute() for entry in sys.path if not is_library(entry + os.sep)]
     while waiting:
         if (file := waiting.pop()) not in hashes:
             hashes[file] = _hash(file)
-            words = set(re.findall(r"\w+", file.read_text("utf-8", "replace"))) - {"lapfed"}
-            for folder in (file.parent, *roots):
-                waiting += _modules_named(words, folder)
+            waiting += _imported_files(file, roots)
     if hashes and hashes not in _hashed:
         _hashed.append(hashes)
     return sorted(hashes.values())
@@ -73,12 +70,22 @@ def forget_edited_modules(others: set[str]) -> None:
                 Path(cached).unlink(missing_ok=True)  # it misses an edit within the same second
 
 
-def _modules_named(words: set[str], folder: Path) -> Iterator[Path]:
-    for word in words:
-        if os.path.isfile(module := folder / f"{word}.py"):  # noqa: PTH113 (never raises)
-            yield module
-        elif os.path.isdir(package := folder / word):  # noqa: PTH112
-            yield from _modules_named(words - {word} | {"__init__"}, package)
+def _imported_files(file: Path, roots: list[Path]) -> Iterator[Path]:
+    nodes: Iterable[ast.AST] = ()
+    with suppress(SyntaxError, ValueError):  # such a file cannot import anything
+        nodes = ast.walk(ast.parse(file.read_bytes()))
+    for node in nodes:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            level, package = getattr(node, "level", 0), getattr(node, "module", None) or ""
+            folders = file.parents[level - 1 : level] if level else (file.parent, *roots)
+            for folder, alias in product(folders, node.names):
+                for part in filter(None, f"{package}.{alias.name}".split(".")):
+                    if part == "lapfed":
+                        break
+                    yield from filter(
+                        Path.is_file, [folder / f"{part}.py", folder / part / "__init__.py"]
+                    )
+                    folder /= part
 
 
 def _hash(file: Path) -> str:

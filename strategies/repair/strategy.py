@@ -86,7 +86,7 @@ class Repair(_Diagnosing, Pooled[RepairState]):
         return state.label_noise(source)
 
 
-class FederatedRepair(_Diagnosing, Federated[RepairState]):
+class FedRepair(_Diagnosing, Federated[RepairState]):
     """Repair with no rows leaving a source: each sends sums, and gets its confusion matrix."""
 
     name = "fed-repair"

@@ -138,7 +138,12 @@ def test_published_figures_as_people_save_them(tmp_path):
         {"scenario": "NA", "strategy": "007", "mean": 81.5, "sd": None, "runs": 10}
     ]
     file.write_text("scenario;strategy;mean;sd;runs\nclean;lap;81,5;1;10")
-    with pytest.raises(lapfed.InputError, match="mean is '81,5', not a number, in data row 1"):
+    assert (
+        load_experiment("demo", {"report.published": file}).report.read_published()[0]["mean"]
+        == 81.5
+    )
+    file.write_text("scenario;strategy;mean;sd;runs\nclean;lap;high;1;10")
+    with pytest.raises(lapfed.InputError, match="mean is 'high', not a number, in data row 1"):
         report.read_published()
 
 
