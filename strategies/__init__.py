@@ -20,7 +20,7 @@ from .lap.mixed import LapMixed as LapMixed
 from .lap.optimizer import LAPOptimizer as LAPOptimizer
 from .lap.strategy import Lap as Lap
 from .median import Median as Median
-from .repair.strategy import FedRepair as FederatedRepair
+from .repair.strategy import FedRepair as FedRepair
 from .repair.strategy import Repair as Repair
 from .trimmed_mean import TrimmedMean as TrimmedMean
 

@@ -117,7 +117,10 @@ def test_a_folder_loses_nothing(tmp_path):
     assert [p.read_text() for p in out.glob("earlier/*/suspects.csv")] == ["checked by hand"]
     with pytest.raises(InputError, match="overwrite its input"):
         lapfed.audit(out / "suspects.csv", out=out)
-    with output_folder.locked(out, "audit.json"), pytest.raises(InputError, match="another lapfed"):
+    with (
+        output_folder.locked(out, "audit.json", ()),
+        pytest.raises(InputError, match="another lapfed"),
+    ):
         lapfed.audit(frame, out=out)
     (out / "model.safetensors").write_bytes(b"\x80\x04cos\nsystem\n.")
     with pytest.raises(InputError, match="damaged"):

@@ -79,6 +79,8 @@ class Watched:
             [BIN / "lapfed", *map(str, arguments)],
             stdout=self.log.open("w"),
             stderr=subprocess.STDOUT,
+            # A shell makes its background jobs, and so their children, ignore Ctrl-C.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         self.family, self.addresses, self.environments = {}, set(), {}
 

@@ -13,7 +13,7 @@ from torch import nn
 
 import lapfed
 from lapfed import InputError
-from lapfed.data.builtin import pca_features as features
+from lapfed.data.preprocess import embedding
 from lapfed.engines.flower import launch
 from lapfed.engines.ray import worker
 from lapfed.interfaces.dataset import Inputs
@@ -157,7 +157,7 @@ def test_pretrained_features_follow_the_device(run, card, monkeypatch, tmp_path,
     backbone.register_forward_pre_hook(lambda _, inputs: seen.add(is_on_card(inputs[0])))
     monkeypatch.setitem(sys.modules, "timm", SimpleNamespace(create_model=lambda *_, **k: backbone))
     monkeypatch.setenv("LAPFED_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(features, "_backbone", features._backbone.__wrapped__)
+    monkeypatch.setattr(embedding, "_backbone", embedding._backbone.__wrapped__)
     with card:
         if job == "run":
             run(data=Embedded(), device=device, training__epochs=1)

@@ -13,6 +13,7 @@ import lapfed
 from lapfed.data.corrupt import Sources
 from lapfed.experiment.expand import expand
 from lapfed.experiment.load import load_experiment
+from lapfed.harness.planner import WIDE
 from lapfed.strategies import LAPOptimizer
 from lapfed.strategies.arfl import arfl_weights
 from lapfed.training.architecture import Architecture
@@ -158,7 +159,7 @@ def test_stacking_across_seeds_changes_only_rounding(run, monkeypatch):
         "scenarios": SCENARIOS,
     }
     apart = run(**settings)
-    monkeypatch.setattr("lapfed.engines.select.CPU", lapfed.harness.plan.WIDE)
+    monkeypatch.setattr("lapfed.engines.select.CPU", WIDE)
     together = run(**settings)
     assert together.runs["seconds"].nunique() == 3
     assert_same_models(apart, together, 1e-3)
