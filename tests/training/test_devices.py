@@ -13,6 +13,7 @@ from torch import nn
 
 import lapfed
 from lapfed import InputError
+from lapfed.data.builtin import pca_features
 from lapfed.data.preprocess import embedding
 from lapfed.engines.flower import launch
 from lapfed.engines.ray import worker
