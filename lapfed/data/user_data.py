@@ -41,7 +41,7 @@ class OwnData(Data):
     """Columns to learn from although they look like an id or a leak."""
     task: Literal["auto", "classification", "regression"] = "auto"
     pretrained: bool = False
-    """Replace each image by a frozen ResNet-18's features."""
+    """Replace each image by a frozen ResNet-18's features, or each text by a sentence encoder's."""
     image_size: Count | None = None
     """The longest side to keep."""
 

@@ -65,7 +65,8 @@ def _load(settings: "OwnData") -> Dataset:
         raise InputError(f"{len(y)} rows are too few to train on some and test on different ones")
 
     if arrays is None:
-        encoding = Encoding.of_columns({name: cells[train] for name, cells in columns.items()})
+        training = {name: cells[train] for name, cells in columns.items()}
+        encoding = Encoding.of_columns(training, settings.pretrained)
     else:
         encoding = Encoding.of_arrays(arrays[train], settings.pretrained)
     x = encoding.of(columns, arrays, len(y))

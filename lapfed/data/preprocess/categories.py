@@ -12,6 +12,7 @@ from lapfed.utils.arrays import Array
 
 Column: TypeAlias = "pd.Series[Any]"
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "?", "-", "–", "—", "."]
+FEW_VALUES, MOST_CATEGORIES = 20, 50
 _TRUTHS = {"yes": "true", "no": "false"}
 
 

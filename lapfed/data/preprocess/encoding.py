@@ -1,6 +1,6 @@
 """Turn columns or images into a model's inputs, by settings that can be stored as plain data."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -16,12 +16,15 @@ from lapfed.utils.limits import check_memory
 from lapfed.utils.subsample import evenly
 from lapfed.utils.trees import Tree
 
-from .categories import Column, as_categories
-from .embedding import embed
+from .categories import MOST_CATEGORIES, Column, as_categories
+from .embedding import embed, embed_texts, sentence_encoder
 from .numbers import Numbers, as_numbers, decimal_comma
 from .roles import Values
+from .text import LONGEST_TEXT, MOST_TERMS, Texts, as_texts, fit_terms, tf_idf
 
-MOST_CATEGORIES = 50
+TEXT_CELLS, FEWEST_TERMS = 200_000_000, 200
+"""Rows times terms: a longer table gets fewer terms."""
+CELLS_AT_ONCE = 20_000_000
 MOST_SDS = 5
 ROWS_FITTED, ARRAYS_FITTED = 50_000, 2000
 NORMAL_RANGE = 3.289707253902945
@@ -37,11 +40,26 @@ class Encoding:
     """By column. The commonest get an input each."""
     arrays: Tree = field(default_factory=dict)
     """Their shape, centre, scale, type and white level, and whether to take pretrained features."""
+    texts: dict[str, Tree] = field(default_factory=dict)
+    """By column: the number of its inputs, and its terms and their weights, or its encoder."""
 
     @classmethod
-    def of_columns(cls, columns: Mapping[str, Values]) -> Self:
-        encoding = cls()
+    def of_columns(cls, columns: Mapping[str, Values], pretrained: bool = False) -> Self:
+        encoding, texts = cls(), sum(isinstance(values, Texts) for values in columns.values())
+        if pretrained and not texts:
+            raise InputError(
+                "the pretrained model needs images or text, and this table has neither"
+            )
         for name, values in columns.items():
+            if isinstance(values, Texts):
+                if pretrained:
+                    encoder, width = sentence_encoder()
+                    encoding.texts[name] = {"encoder": encoder, "width": width}
+                else:
+                    most = min(max(TEXT_CELLS // max(len(values), 1), FEWEST_TERMS), MOST_TERMS)
+                    fitted = fit_terms(values, most // texts)
+                    encoding.texts[name] = fitted | {"width": len(fitted["terms"])}
+                continue
             if isinstance(values, pd.Categorical):
                 counts = pd.Series(values).value_counts()
                 encoding.categories[name] = counts[counts > 0].index.tolist()
@@ -79,8 +97,9 @@ class Encoding:
             return self._encode_arrays(arrays)
         kept = {name: known[:MOST_CATEGORIES] for name, known in self.categories.items()}
         width = sum(1 + n["gaps"] for n in self.numbers.values()) + sum(map(len, kept.values()))
-        check_memory(8 * rows * width, f"{rows:,} rows of {width:,} inputs")
-        x, at = np.zeros((max(width, 1), rows), np.float32), 0
+        total = width + self._text_width
+        check_memory(4 * rows * (width + total), f"{rows:,} rows of {total:,} inputs")
+        x, at = np.zeros((width, rows), np.float32), 0
         for name, settings in self.numbers.items():
             scaled = (np.asarray(columns[name]) - settings["centre"]) / settings["scale"]
             x[at] = np.nan_to_num(scaled.clip(-MOST_SDS, MOST_SDS))
@@ -92,7 +111,20 @@ class Encoding:
             codes = np.append(pd.Index(known).get_indexer(values.categories), -1)[values.codes]
             x[at : at + len(known)] = codes == np.arange(len(known))[:, None]
             at += len(known)
-        return np.ascontiguousarray(x.T)
+        inputs = np.zeros((rows, max(total, 1)), np.float32)
+        inputs[:, :width] = x.T
+        for name, settings in self.texts.items():
+            _encode_texts(columns[name], settings, inputs[:, at : at + settings["width"]])
+            at += settings["width"]
+        return inputs
+
+    @property
+    def _text_width(self) -> int:
+        return sum(settings["width"] for settings in self.texts.values())
+
+    @property
+    def _columns(self) -> list[str]:
+        return [*self.numbers, *self.categories, *self.texts]
 
     def layout(self, sheet: str | None) -> Layout:
         """How to read new rows."""
@@ -100,23 +132,32 @@ class Encoding:
         return Layout(
             shape=shape if len(shape) == 3 else None,
             sheet=sheet,
-            needed=(*self.numbers, *self.categories, *filter(None, [self.arrays.get("column")])),
+            needed=(*self._columns, *filter(None, [self.arrays.get("column")])),
             takes_arrays=bool(self.arrays),
             eight_bit=bool(self.arrays) and "white" not in self.arrays,
         )
 
     def of_new(self, records: Records) -> tuple[Array, list[str]]:
         """The inputs for rows that this was not fitted on, and notes on what could not be used."""
+        parts, notes = self.parts_of_new(records)
+        return np.concatenate(list(parts)), notes
+
+    def parts_of_new(self, records: Records) -> tuple[Iterator[Array], list[str]]:
+        """As `of_new`, some rows at a time, since the inputs of texts are wide."""
         table, notes = records.table, list(records.notes)
         columns: dict[str, Values] = {}
         try:
-            cells = {n: table[find_column(table, n)] for n in self.numbers | self.categories}
+            cells = {n: table[find_column(table, n)] for n in self._columns}
         except InputError as error:
             raise InputError(
                 f"the model needs every column that it learned from: {error}"
             ) from None
         comma = decimal_comma(table)
         for name, column in cells.items():
+            if name in self.texts:
+                columns[name] = texts = as_texts(column)
+                notes += _unknown_words(name, texts, self.texts[name])
+                continue
             if name in self.numbers:
                 numbers = self._new_numbers(name, column, comma)
                 columns[name], strays = numbers.values, numbers.unread
@@ -143,7 +184,12 @@ class Encoding:
         arrays = records.arrays
         if self.arrays and arrays is not None:
             arrays = self._as_in_training(arrays, notes)
-        return self.of(columns, arrays, len(table)), notes
+        count = len(table) * self._text_width // CELLS_AT_ONCE + 1
+        parts = (
+            self.of({name: values[rows] for name, values in columns.items()}, arrays, len(rows))
+            for rows in np.array_split(np.arange(len(table)), count)
+        )
+        return parts, notes
 
     def _new_numbers(self, name: str, cells: Column, comma: bool | None) -> Numbers:
         """Where nothing in the table says what 1.234 means, the training rows do."""
@@ -193,3 +239,25 @@ class Encoding:
         if self.arrays["pretrained"]:
             return embed(arrays, BACKBONE, BACKBONE_SIDE)
         return np.ascontiguousarray(arrays)
+
+
+def _encode_texts(values: Values, settings: Tree, out: Array) -> None:
+    """Each distinct text is encoded once. A missing one stays all zeros."""
+    distinct = pd.Categorical(values).remove_unused_categories()
+    rows = np.flatnonzero(distinct.codes >= 0)
+    if len(rows) and "encoder" in settings:
+        vectors = embed_texts(distinct.categories.str[:LONGEST_TEXT].tolist(), settings["encoder"])
+        out[rows] = vectors[distinct.codes[rows]]
+    elif len(rows):
+        cells = tf_idf(distinct.categories, settings)[distinct.codes[rows]].tocoo()
+        out[rows[cells.row], cells.col] = cells.data
+
+
+def _unknown_words(name: str, texts: Texts, settings: Tree) -> list[str]:
+    some = texts.categories[evenly(len(texts.categories), ARRAYS_FITTED)]
+    if "terms" not in settings or not len(some):
+        return []
+    share = np.mean(np.diff(tf_idf(some, settings).indptr) == 0)
+    return [f"In {name}, {share:.0%} of the texts have no word that was learned."] * int(
+        share > 0.1
+    )

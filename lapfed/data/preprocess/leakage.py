@@ -12,10 +12,11 @@ from lapfed.data.readers.tabular import find_column
 from lapfed.utils.arrays import Array
 from lapfed.utils.rng import stream
 
+from .categories import FEW_VALUES, MOST_CATEGORIES
 from .roles import Labelled, Values
+from .text import Texts, share_of_commonest, tells_of
 
 ROWS_SCREENED = 20_000
-FEW_VALUES = 20
 
 
 class Fault(StrEnum):
@@ -23,7 +24,8 @@ class Fault(StrEnum):
 
     CONSTANT = "is the same in every row"
     ROW_ID = "looks like a row id"
-    UNIQUE_TEXT = "looks like a row id, a date or free text"
+    UNIQUE_TEXT = "looks like a row id, a name or a date"
+    UNRELATED_TEXT = "is text whose words say nothing of the label"
     LABEL_LEAK = "gives the label away"
     SOURCE_LEAK = "gives the source away"
 
@@ -34,10 +36,13 @@ class Screened:
     """The columns to learn from."""
     faults: dict[str, Fault]
     """Why not, for each of the others."""
+    cut_short: list[str]
+    """The usable columns most of whose rows are in categories too rare to get an input."""
 
     @property
     def ids(self) -> list[str]:
-        return [n for n, fault in self.faults.items() if fault in (Fault.ROW_ID, Fault.UNIQUE_TEXT)]
+        kinds = (Fault.ROW_ID, Fault.UNIQUE_TEXT), (Fault.UNRELATED_TEXT,)
+        return [name for kind in kinds for name, fault in self.faults.items() if fault in kind]
 
     @property
     def notes(self) -> list[str]:
@@ -48,6 +53,10 @@ class Screened:
             f"Not learned from, because {'it' if len(names) == 1 else 'each'} {fault}: "
             f"{', '.join(names)}."
             for fault, names in by_fault.items()
+        ] + [
+            f"Only the {MOST_CATEGORIES} commonest values of {name} are learned from, and most "
+            "rows have another."
+            for name in self.cut_short
         ]
 
 
@@ -55,23 +64,41 @@ def screen(data: Labelled, keep: Collection[str] = ()) -> Screened:
     keep = {find_column(data.records.table, name) for name in keep}
     rows = np.sort(stream(0, "screening").permutation(len(data.y))[:ROWS_SCREENED])
     sources = np.zeros(len(rows), int) if data.sources is None else data.sources.codes[rows]
-    faults = {
-        name: fault
+    # An item's id repeats with each of its labels, so ids are also sought among one row of each.
+    firsts = None
+    if data.items is not None:
+        firsts = np.sort(np.unique(data.items.codes, return_index=True)[1])[:ROWS_SCREENED]
+    texts = {name: values for name, values in data.columns.items() if isinstance(values, Texts)}
+    faults = {}
+    for name, values in data.columns.items():
+        if name not in keep and name not in texts:
+            fault = _fault(name, values[rows], data.y[rows], sources)
+            if not fault and firsts is not None:
+                fault = _id_fault(name, values[firsts], np.zeros(len(firsts), int))
+            if fault:
+                faults[name] = fault
+    if len(texts) + len(faults) < len(
+        data.columns
+    ):  # thousands of idle inputs would drown the rest
+        unrelated = [n for n, text in texts.items() if n not in keep and not tells_of(text, data.y)]
+        faults |= dict.fromkeys(unrelated, Fault.UNRELATED_TEXT)
+    usable = [name for name in data.columns if name not in faults]
+    cut_short = [
+        name
         for name, values in data.columns.items()
-        if name not in keep and (fault := _fault(name, values[rows], data.y[rows], sources))
-    }
-    return Screened([name for name in data.columns if name not in faults], faults)
+        if name not in faults
+        and type(values) is pd.Categorical
+        and share_of_commonest(values) < 0.5
+    ]
+    return Screened(usable, faults, cut_short)
 
 
 def _fault(name: str, values: Values, y: Array, sources: Array) -> Fault | None:
     codes, distinct = pd.factorize(values, use_na_sentinel=False)
     if len(distinct) == 1:
         return Fault.CONSTANT
-    is_text, filled = isinstance(values, pd.Categorical), np.count_nonzero(~pd.isna(values))
-    if is_text and len(distinct) > max(FEW_VALUES, filled / 3):
-        return Fault.UNIQUE_TEXT
-    if isinstance(values, np.ndarray) and _counts_rows(name, values, len(distinct), sources):
-        return Fault.ROW_ID
+    if fault := _id_fault(name, values, sources):
+        return fault
     if _leaks_label(values, codes, y, sources):
         return Fault.LABEL_LEAK
     if sources.any() and _leaks_source(values, codes, sources):
@@ -79,9 +106,17 @@ def _fault(name: str, values: Values, y: Array, sources: Array) -> Fault | None:
     return None
 
 
-def _counts_rows(name: str, numbers: Array, distinct: int, sources: Array) -> bool:
+def _id_fault(name: str, values: Values, sources: Array) -> Fault | None:
+    if isinstance(values, np.ndarray):
+        return Fault.ROW_ID if _counts_rows(name, values, sources) else None
+    filled = np.count_nonzero(~values.isna())
+    return Fault.UNIQUE_TEXT if len(values.unique()) > max(FEW_VALUES, filled / 3) else None
+
+
+def _counts_rows(name: str, numbers: Array, sources: Array) -> bool:
     if len(numbers) <= FEW_VALUES or (numbers % 1 != 0).any():  # also if any is missing
         return False
+    distinct = len(pd.unique(numbers))
     is_named = re.search(r"(^|[\W_])(id|index|no|number)$|^unnamed", name, re.IGNORECASE)
     steps = pd.Series(numbers).groupby(sources).diff().dropna()
     counts_up = len(steps) > FEW_VALUES and (steps > 0).all()

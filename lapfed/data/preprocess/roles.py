@@ -16,10 +16,11 @@ from lapfed.utils.limits import check_classes
 from .categories import Column, as_categories, as_labels, as_names
 from .integer_codes import Features, are_class_codes
 from .numbers import as_numbers, decimal_comma
+from .text import Texts, as_texts, is_text
 
 Task = Literal["auto", "classification", "regression"]
 Values = Array | pd.Categorical
-"""A column of numbers, with NaN for a missing one, or of categories."""
+"""A column of numbers, with NaN for a missing one, or of categories, which may be `Texts`."""
 MOST_WHOLE_CLASSES = 100
 
 
@@ -64,8 +65,10 @@ def label_rows(
             kept = _without(rows, fault, kept, table, notes)
 
     comma = decimal_comma(table)
+    items = as_names(table[names["item"]]) if item else None
+    count = int(kept.sum()) if items is None else len(items.categories) + int(items.isna().sum())
     columns = {
-        name: _typed(table[name][kept], name, comma, notes)
+        name: _typed(table[name][kept], count, comma, notes)
         for name in (table.columns if records.arrays is None and kept.any() else ())
         if name not in unused
     }
@@ -97,7 +100,7 @@ def label_rows(
         targets,
         classes,
         None if sources is None else sources[kept].remove_unused_categories(),
-        as_names(records.table[names["item"]]) if item else None,
+        None if items is None else items[kept].remove_unused_categories(),
         notes,
     )
 
@@ -152,19 +155,26 @@ def _as_targets(
     return numbers.values
 
 
-def _typed(cells: Column, name: str, comma: bool | None, notes: list[str]) -> Values:
+def _typed(cells: Column, items: int, comma: bool | None, notes: list[str]) -> Values:
     if cells.dtype.kind == "b" or isinstance(cells.dtype, pd.CategoricalDtype):
-        return as_categories(cells)
-    numbers = as_numbers(cells, comma)
+        return _texts_or_categories(cells, items)
+    name, numbers = cells.name, as_numbers(cells, comma)
     strays, known = np.count_nonzero(numbers.unread), np.count_nonzero(~np.isnan(numbers.values))
     example = f"text such as {cells[numbers.unread].iloc[0]!r}" if strays else ""
     if strays > 0.1 * known:
-        if len(np.unique(numbers.values)) > 20:
+        values = _texts_or_categories(cells, items)
+        if len(np.unique(numbers.values)) > 20 and not isinstance(values, Texts):
             notes.append(f"{name} is read as categories: {example} stands among its numbers.")
-        return as_categories(cells)
+        return values
     if strays:
         notes.append(
             f"In {name}, {example} counts as a missing number ({strays:,} of {len(cells):,} rows)."
         )
     notes += numbers.notes
     return numbers.values
+
+
+def _texts_or_categories(cells: Column, items: int) -> pd.Categorical:
+    texts = as_texts(cells)
+    is_free = is_text(texts, min(items, int(np.sum(texts.codes >= 0))))
+    return texts if is_free else as_categories(pd.Series(texts))
