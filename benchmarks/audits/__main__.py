@@ -2,6 +2,10 @@
 
 import argparse
 import os
+import subprocess
+import sys
+import tempfile
+import time
 from collections.abc import Callable
 from functools import partial
 from itertools import product
@@ -13,10 +17,15 @@ from scipy.stats import spearmanr
 from sklearn.metrics import roc_auc_score
 
 import lapfed
+from benchmarks.features import inputs
 from lapfed.data.builtin.datasets import Cifar10
 
-from . import rivals, worlds
+from . import crowds, rivals, worlds
 from .worlds import World
+
+
+def real(name: str) -> Path:
+    return Path(os.environ["LAPFED_DATA"], name)
 
 
 def audited(world: World, **options: str) -> pd.DataFrame:
@@ -63,7 +72,7 @@ def clean(seed: int, audits: int = 200) -> pd.Series:
 
 def human_labels(seed: int) -> pd.DataFrame:
     """Eight sources of 1,500 CIFAR-10 images, with rising shares of wrong CIFAR-10N labels."""
-    labels = Path(os.environ["LAPFED_DATA"], "cifar10n-labels.csv")
+    labels = real("cifar10n-labels.csv")
     data, rng = Cifar10(human_labels=labels).load(), np.random.default_rng(seed)
     is_wrong = data.human_labels != data.y_train
     wanted = np.concatenate([np.arange(1500) < 1500 * rate for rate in np.arange(8) / 10])
@@ -78,11 +87,32 @@ def human_labels(seed: int) -> pd.DataFrame:
     return table[["truth", "error_rate", "low", "high", "verdict"]]
 
 
-CASES = {
+def timings(_: int) -> pd.Series:
+    """Seconds for the whole command."""
+    with tempfile.TemporaryDirectory() as folder:
+        jobs = {"votes alone: trec": [real("crowds/trec.parquet"), "--item", "item"]}
+        for rows in (1000, 100_000):
+            inputs.table(rows).to_csv(file := Path(folder, f"{rows}.csv"), index=False)
+            jobs[f"a table of {rows:,} rows"] = [file]
+        seconds = {}
+        for name, job in jobs.items():
+            start, out = time.perf_counter(), tempfile.mkdtemp(dir=folder)
+            program = Path(sys.executable).with_name("lapfed")
+            subprocess.run([program, "audit", *job, "--out", out], check=True, capture_output=True)
+            seconds[name] = time.perf_counter() - start
+    return pd.Series(seconds)
+
+
+CASES: dict[str, Callable[[int], pd.DataFrame | pd.Series]] = {
+    "crowds": lambda _: crowds.table(real("crowds")),
+    "ratings": lambda _: crowds.ratings(real("crowds")),
+    "one-label": lambda _: crowds.one_label(real("crowds")),
+    "reviews": lambda seed: crowds.reviews(real("product-reviews.parquet"), seed),
+    "human-labels": human_labels,
     "faults": partial(faults, worlds.with_faults),
     "items": partial(faults, worlds.with_items),
     "clean": clean,
-    "human-labels": human_labels,
+    "timings": timings,
 }
 
 if __name__ == "__main__":
@@ -90,5 +120,7 @@ if __name__ == "__main__":
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"default: {', '.join(CASES)}")
     parser.add_argument("--seed", type=int, default=1000, help="the first one")
     arguments = parser.parse_args()
+    for name in set(arguments.cases) - set(CASES):
+        parser.error(f"unknown case {name!r}")
     for name in arguments.cases or CASES:
-        print(f"{name}\n{CASES[name](arguments.seed).round(3).to_string()}\n", flush=True)
+        print(f"{name}\n{CASES[name](arguments.seed).round(4).to_string()}\n", flush=True)

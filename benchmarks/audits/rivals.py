@@ -5,10 +5,14 @@ import pandas as pd
 from cleanlab.multiannotator import get_label_quality_multiannotator
 from cleanlab.rank import get_label_quality_scores
 from scipy.special import softmax
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.preprocessing import scale
 
 from lapfed import Array
-from lapfed.auditing.cross_validation import CrossValidator, TrainingSpec, make_folds
-from lapfed.training.kernels import tuned
+from lapfed.auditing.learners.base import TrainingSpec
+from lapfed.auditing.learners.network import NetworkLearner
 from lapfed.training.models import Mlp
 
 from .worlds import World
@@ -31,6 +35,19 @@ def _out_of_fold(world: World) -> Array:
     """From the audit's own network and folds, so that only the scoring differs."""
     x = (world.x - world.x.mean(axis=0)) / world.x.std()
     network, everything = Mlp(hidden=(128, 64), dropout=0.1), np.ones(len(x), bool)
-    learner = CrossValidator(x, world.y.max() + 1, make_folds(x, world.item), network, "cpu")
-    with tuned(1):
-        return softmax(learner.fit(TrainingSpec(everything, world.y), everything).outputs, axis=1)
+    groups = np.arange(len(x)) if world.item is None else world.item
+    learner = NetworkLearner(x, world.y.max() + 1, groups, network, "cpu")
+    return softmax(learner.fit(TrainingSpec(everything, world.y), everything).outputs, axis=1)
+
+
+def label_quality(rows: pd.DataFrame) -> Array:
+    """Of each row, from logistic regression on TF-IDF or on the features."""
+    inputs, y = rows.drop(columns=["item", "source", "label"]), pd.factorize(rows["label"])[0]
+    if "text" in inputs:
+        words = TfidfVectorizer(sublinear_tf=True, ngram_range=(1, 2), min_df=2)
+        x = words.fit_transform(inputs["text"])
+    else:
+        x = scale(inputs.to_numpy(float)) / np.sqrt(inputs.shape[1])
+    folds = KFold(10, shuffle=True, random_state=0)
+    p = cross_val_predict(LogisticRegression(max_iter=500), x, y, cv=folds, method="predict_proba")
+    return np.asarray(get_label_quality_scores(y, p))

@@ -1,4 +1,4 @@
-"""The rows under audit, and the form that a judgement of their labels takes."""
+"""The rows under audit, and the limits by which sources are judged."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -6,36 +6,45 @@ from statistics import NormalDist
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from lapfed.diagnosis.corrections import rows_by_source
-from lapfed.diagnosis.label_noise import Diagnosis
 from lapfed.diagnosis.statistics import sketch
 from lapfed.interfaces.dataset import Inputs
 from lapfed.utils.arrays import Array
 
-Z95 = 1.96
 FALSE_ALARMS = 0.025
 """The chance that an audit of clean sources blames any of them."""
 LEAST_FAULT = 0.05
 """A lower excess error rate is not called bad, however certain it is."""
 UNCLEAR = 0.2
-"""A source is not simply cleared if its error rate could be this high."""
+"""A source is not cleared if its error rate could be this high."""
 
 
 @dataclass(frozen=True)
 class AuditData:
+    """Arrays are over the rows, unless they say otherwise."""
+
     y: Array
     """Positions in `classes`, or measured values."""
     classes: list[str]
     """Empty for regression."""
     sources: Array
-    trusted: Array
-    """For each source."""
-    traits: Array
-    """A sketch of each row's inputs."""
-    items: Array | None
     names: list[str]
     """Of all the sources that the audit tests."""
+    trusted: Array
+    """For each source."""
+    items: Array
+    """Counted from 0. A row that names no item is an item of its own."""
+    gold: Array
+    """For each item: its true label, or NaN."""
+    groups: Array
+    """Rows with one number are not independent, and share a fold."""
+    sketches: Array
+    """A short summary of each row's inputs."""
+    units: tuple[float, float] = 0.0, 1.0
+    """The centre and the scale of measured values, as a model learns them."""
+    times: "pd.Index[pd.Timestamp] | pd.Index[float] | None" = None
 
     @cached_property
     def rows_of(self) -> list[Array]:
@@ -46,7 +55,44 @@ class AuditData:
         return np.bincount(self.sources)
 
     @cached_property
-    def groups(self) -> Array:
+    def firsts(self) -> Array:
+        """Each item's first row."""
+        return np.unique(self.items, return_index=True)[1]
+
+    @cached_property
+    def is_shared(self) -> Array:
+        """Whether another source labelled the row's item."""
+        differs = self.sources != self.sources[self.firsts][self.items]
+        return np.asarray(np.bincount(self.items, differs)[self.items] > 0)
+
+    @cached_property
+    def is_gold(self) -> Array:
+        return np.asarray(~np.isnan(self.gold)[self.items])
+
+    @cached_property
+    def with_gold(self) -> Array:
+        """`y`, corrected where the truth is known."""
+        return np.where(self.is_gold, self.gold[self.items], self.y).astype(self.y.dtype)
+
+    @cached_property
+    def repeats(self) -> Array:
+        """For each source: how many of its rows tell as much as one independent row would.
+
+        This is Kish's design effect, of the inputs or the labels within its groups.
+        """
+        effects = np.ones(len(self.sizes))
+        for source, rows in enumerate(self.rows_of):
+            groups = np.unique(self.groups[rows], return_inverse=True)[1]
+            if groups.max() + 1 < len(rows):
+                values = np.column_stack([self.sketches[rows], self.strata[rows]])
+                values = values[:, np.ptp(values, axis=0) > 0]
+                values = (values - values.mean(axis=0)) / values.std(axis=0)
+                totals = [np.square(np.bincount(groups, column)).sum() for column in values.T]
+                effects[source] = max(np.mean(totals or 0) / len(rows), 1)
+        return effects
+
+    @cached_property
+    def strata(self) -> Array:
         """Each row's label, or the fifth of the values that it falls in."""
         if self.classes:
             return self.y
@@ -56,13 +102,25 @@ class AuditData:
     def label_counts(self) -> Array:
         """(sources, classes)"""
         size = len(self.classes)
-        return np.array([np.bincount(self.groups[r], minlength=size)[:size] for r in self.rows_of])
+        return np.array([np.bincount(self.strata[r], minlength=size)[:size] for r in self.rows_of])
 
-    @property
-    def own_labels(self) -> list[Array]:
-        """For each source, the labels that no other uses."""
-        used = self.label_counts > 0
-        return [np.flatnonzero(own) for own in used & (used.sum(axis=0) == 1)]
+    def scaled(self) -> Self:
+        """With the middle source's units, so that one in other units does not set them."""
+        if self.classes:
+            return self
+        centre = np.median(self.means(self.y))
+        scale = np.median(np.sqrt(self.means((self.y - centre) ** 2))) or self.y.std()
+        return replace(self, units=(centre, scale))
+
+    def as_targets(self, y: Array) -> Array:
+        """Labels as a model learns them."""
+        centre, scale = self.units
+        return y if self.classes else ((y - centre) / scale).astype(np.float32)
+
+    def as_values(self, outputs: Array) -> Array:
+        """A regression model's outputs, in the labels' units."""
+        centre, scale = self.units
+        return np.asarray(outputs[:, 0].astype(float) * scale + centre)
 
     @property
     def sigmas(self) -> float:
@@ -73,46 +131,23 @@ class AuditData:
         """Of each source's rows."""
         return np.asarray(np.bincount(self.sources, values) / self.sizes)
 
-    def against_reference(self, reference: Array, own: Array, traits: Array) -> Self:
+    def named(self, sources: Array | list[int]) -> list[str]:
+        return [self.names[source] for source in np.arange(len(self.sizes))[sources]]
+
+    def against_reference(self, reference: Array, own: Array, sketches: Array) -> Self:
         """Only these rows: the first as a trusted source 0, and the others as source 1."""
+        rows = np.concatenate([reference, own])
         return replace(
             self,
-            y=self.y[np.concatenate([reference, own])],
+            y=self.y[rows],
             sources=np.repeat([0, 1], [len(reference), len(own)]),
             trusted=np.array([True, False]),
-            traits=traits,
-            items=None,
+            items=np.arange(len(rows)),
+            gold=np.full(len(rows), np.nan),
+            groups=self.groups[rows],
+            sketches=sketches,
+            times=None,
         )
-
-
-@dataclass
-class LabelEstimate:
-    """Of each source's labels."""
-
-    diagnosis: Diagnosis
-    rate: Array
-    low: Array
-    high: Array
-    misfit: Array
-    """Whether they are beyond doubt at odds with the inputs, or with other sources' labels."""
-    remarks: dict[int, str]
-    """What is wrong with each misfit."""
-    suggested: Array
-    """For each row: the likeliest label. Only a misfit's, or a repeated item's, can differ."""
-    chance_wrong: Array
-    """For each row's given label."""
-    by_agreement: Array
-    """Whether the rate comes from repeated items, and so is no mere excess."""
-
-    @property
-    def reference(self) -> Array:
-        """The sources that the others are measured against."""
-        return np.asarray(self.diagnosis.reference.members)
-
-    def clear(self, source: int, rate: float) -> None:
-        """Something other than wrong labels could explain this source's misfit."""
-        self.misfit[source], self.low[source] = False, 0
-        self.rate[source] = np.clip(rate, 0, self.rate[source])
 
 
 def input_sketch(x: Array) -> Array:

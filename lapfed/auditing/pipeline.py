@@ -1,162 +1,227 @@
-"""Fit, judge and fit again, until the verdicts stand; then compare repair with its rivals."""
+"""The steps of an audit: from rows, and a model's view of them, to error rates and labels."""
 
-from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-from torch import Tensor
 
-from lapfed.auditing.inputs.ablation import ROWS_COMPARED, ColumnAblation
-from lapfed.auditing.inputs.column_shift import ColumnShift, find_column_shifts
+from lapfed.data.preprocess.leakage import commonest
 from lapfed.data.preprocess.roles import Values
-from lapfed.diagnosis.corrections import RepairState
-from lapfed.diagnosis.forward_correction import losses_through
 from lapfed.utils.arrays import Array
 
-from .audit_data import UNCLEAR, AuditData, LabelEstimate, evenly
-from .cross_validation import CrossValidator, Fit, TrainingSpec, huber
-from .error_rates import classification, dawid_skene, regression, two_sources
+from . import spelling
+from .audit_data import LEAST_FAULT, AuditData
+from .error_rates import from_votes
+from .error_rates.estimates import Estimates, ModelEstimates
+from .error_rates.over_time import Change, find_changes
+from .error_rates.votes.classes import ClassFindings
+from .error_rates.votes.findings import Findings
+from .inputs.ablation import Ablation
+from .inputs.column_shift import ColumnShift, find_column_shifts
+from .learners.base import Fit, Learner, TrainingSpec
+from .model_check import ModelCheck, ModelFindings
 
-MOST_REPAIRS = 2
+FEWEST_GOLD = 10
+SURE_ENOUGH, NOISY = 0.8, 0.03
+"""Inputs alone change a label of a source that is not bad only with this confidence, and only if
+this share of all such labels looks wrong: fewer may well be the model's own mistakes."""
 
 
 @dataclass(frozen=True)
+class Evidence:
+    """What is known of the rows besides their labels."""
+
+    columns: Mapping[str, Values]
+    """Those in which sources are compared."""
+    learner: Learner | None = None
+    ablation: Ablation | None = None
+    outputs: Array | None = None
+    """Of the user's own model, in place of a learner."""
+
+
+@dataclass
 class AuditFindings:
-    labels: LabelEstimate
-    shifts: list[ColumnShift]
-    different: Array
-    """For each source: whether its inputs are unlike the others'."""
+    """Arrays are over the sources, unless they say otherwise."""
+
+    rates: Estimates
     mislabelled: Array
-    """Misfits whose inputs are not the cause."""
+    different: Array
+    """Whether the inputs are unlike the others'."""
+    by_votes: Array
+    """Whether the rate counts all wrong labels. Otherwise it is the excess over `reference`."""
+    reference: Array
+    shifts: list[ColumnShift]
+    doubted: Array
+    """The trusted sources that did not deserve it."""
+    fits: dict[str, Fit]
+    meant: Array = field(init=False)
+    """For each row: its label, as most sources spell it."""
+    label: Array = field(init=False)
+    """For each item."""
+    confidence: Array = field(init=False)
+    """For each item."""
+    chance_wrong: Array = field(init=False)
+    """For each row."""
+    changes: list[Change] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
-class AuditPipeline:
-    def __init__(
-        self,
-        case: AuditData,
-        learner: CrossValidator,
-        columns: Mapping[str, Values],
-        recheck: ColumnAblation | None,
-    ) -> None:
-        self._case, self._learner, self._columns, self._recheck = case, learner, columns, recheck
-        self.centre, self.scale = (0.0, 1.0) if case.classes else _centre_and_scale(case)
-        """Of regression targets, as the model sees them."""
+def run(data: AuditData, evidence: Evidence) -> AuditFindings:
+    written, met = data, from_votes.meet_others(data)
+    fits, checked, doubted = _first_fits(data, evidence, met), None, np.zeros_like(met)
+    respelled: dict[int, int] = {}
+    if fits and not met.all():
+        check = ModelCheck(data, evidence.columns, evidence.ablation)
+        if "repair" in fits:
+            checked = check.examine(fits["repair"], np.ones_like(met))
+        else:
+            if data.classes and (respelled := spelling.respellings(data, fits["pool"].outputs)):
+                data = replace(data, y=spelling.recoded(data.y, respelled))
+                fits = _first_fits(data, evidence, met)
+            doubted = replace(check, data=data).careless_among_trusted(fits["pool"]) & ~met
+            data = replace(data, trusted=data.trusted & ~doubted)
+            checked, fits = replace(check, data=data).run(evidence.learner, fits["pool"])
 
-    def run(self) -> tuple[AuditFindings, dict[str, Fit]]:
-        """The findings, and a fit for each way to treat the misfits."""
-        case, everything = self._case, np.ones(len(self._case.y), bool)
-        fits = {"pool": self._learner.fit(self._lesson(everything), everything)}
-        two_sources.check_spelling(case, fits["pool"].outputs)
-        everyone = np.ones(len(case.sizes), bool)
-        # This model has learned the mistakes. It could excuse a wrong majority, or a base rate.
-        lenient = len(case.classes) > 2 and not case.trusted.any()
-        found = self._examine(fits["pool"], everyone, lenient)
-        for _ in range(MOST_REPAIRS):
-            if not (misfit := found.labels.misfit).any() or misfit.all():
-                break
-            fits["repair"] = self._learner.fit(self._repair(found), ~misfit[case.sources])
-            found = self._examine(fits["repair"], found.labels.reference)
-            if np.array_equal(found.labels.misfit, misfit):
-                break
-        if not found.different.any():
-            two_sources.split_blame(case, fits.get("repair", fits["pool"]).outputs, found.labels)
-            found.mislabelled[:] = found.labels.misfit
-        sound = ~found.labels.misfit[case.sources]
-        if sound.all() or not sound.any():
-            return found, {"pool": fits["pool"]}
-        return found, fits | {"drop": self._learner.fit(self._lesson(sound), sound)}
+    outputs = fits.get("repair", fits["pool"]).outputs if fits else None
+    inferred = from_votes.infer(data, outputs)
+    found = _combine(data, evidence, inferred, checked, met, fits)
+    found.doubted |= doubted
+    found.notes += from_votes.notes(data, inferred)
+    _add_changes(data, found)
+    _add_labels(data, found, inferred, checked.labels if checked else None)
+    _add_respellings(written, data, found)
 
-    def _examine(self, fit: Fit, start: Array, lenient: bool = True) -> AuditFindings:
-        labels, shifts = self._survey(fit, start, lenient)
-        is_plain = ~np.isin(np.arange(len(start)), [shift.source for shift in shifts])
-        if (is_plain & ~labels.misfit).any() and not (is_plain & labels.reference).any():
-            # Unusual inputs can be the easier ones, but they make a poor standard.
-            labels, shifts = self._survey(fit, is_plain & ~labels.misfit, lenient)
-        is_odd = labels.diagnosis.inputs.stands_out(labels.reference)
-        different = labels.misfit & is_odd & ~labels.by_agreement
-        different[[shift.source for shift in shifts]] = True
-        unusual: dict[int, set[str]] = defaultdict(set)
-        for shift in shifts:
-            unusual[shift.source].add(shift.column)
-        # What is unusual at all the best sources may be why they seem best.
-        members = np.flatnonzero(labels.reference).tolist()
-        shared = set.intersection(*(unusual[member] for member in members))
-        mislabelled = labels.misfit & (~different | labels.by_agreement)
-        # A model can learn a source's mistakes if it knows the source by its inputs.
-        in_doubt = (labels.misfit | (different & (labels.high > UNCLEAR))) & ~labels.by_agreement
-        for source in np.flatnonzero(in_doubt & ~self._case.trusted).tolist():
-            if not self._recheck:
-                break
-            hidden = unusual[source] | shared
-            paired = self._recheck.against_reference(fit, labels, source, hidden, different[source])
-            if paired is None:
-                different[source], mislabelled[source] = different[source] or not shared, False
-            elif different[source] or shared:
-                mislabelled[source] = self._is_still_at_odds(*paired, labels, source)
-            if not (mislabelled[source] or different[source]):
-                labels.clear(source, 0)
-        return AuditFindings(labels, shifts, different, mislabelled)
+    if evidence.learner:
+        _add_fits(data, evidence.learner, found, met)
+    return found
 
-    def _survey(
-        self, fit: Fit, start: Array, lenient: bool
-    ) -> tuple[LabelEstimate, list[ColumnShift]]:
-        case = self._case
-        labels = self._judge(case, fit.outputs, start, lenient)
-        return labels, find_column_shifts(case, self._columns, ~labels.misfit)
 
-    def _judge(
-        self, case: AuditData, outputs: Array, start: Array, lenient: bool = True
-    ) -> LabelEstimate:
-        if not case.classes:
-            return regression.judge(case, outputs[:, 0] * self.scale + self.centre, start)
-        return dawid_skene.refine(
-            case, outputs, classification.judge(case, outputs, start, lenient)
+def _add_fits(data: AuditData, learner: Learner, found: AuditFindings, met: Array) -> None:
+    """Those that are worth comparing with the fit to all labels."""
+    sound = ~found.rates.flagged[data.sources]
+    if (found.mislabelled & found.by_votes & ~met).any():  # which only gold showed
+        best, rows = data.as_targets(found.label[data.items]), np.ones(len(sound), bool)
+        found.fits["repair"] = learner.fit(TrainingSpec(rows, best), rows)
+    elif not met.any() and (sound.all() or not sound.any()):
+        found.fits.pop("repair", None)
+    if sound.any() and not sound.all():
+        spec = TrainingSpec(sound, data.as_targets(data.with_gold))
+        found.fits["drop"] = learner.fit(spec, sound)
+
+
+def _first_fits(data: AuditData, evidence: Evidence, met: Array) -> dict[str, Fit]:
+    """To all labels; and if most sources meet others, to each item's best label by the votes."""
+    if evidence.outputs is not None:
+        return {"pool": Fit(np.empty(0), evidence.outputs)}
+    if not evidence.learner:
+        return {}
+    rows, fits = np.arange(len(data.y)), {}
+    if met[data.sources].mean() > 0.5:
+        best = data.as_targets(from_votes.infer(data, None).label[data.items])
+        once = np.isin(rows, data.firsts)
+        fits["repair"] = evidence.learner.fit(TrainingSpec(once, best), once)
+    spec = TrainingSpec(rows >= 0, data.as_targets(data.with_gold))
+    return {"pool": evidence.learner.fit(spec, spec.kept)} | fits
+
+
+def _combine(
+    data: AuditData,
+    evidence: Evidence,
+    inferred: Findings,
+    checked: ModelFindings | None,
+    met: Array,
+    fits: dict[str, Fit],
+) -> AuditFindings:
+    """A source's rate comes from the votes if it meets others, or if gold labels say more."""
+    nobody, by_votes = np.zeros_like(met), np.ones_like(met)
+    if checked:
+        by_model = checked.labels
+        says_more = (inferred.low > by_model.high) | (inferred.high < by_model.low)
+        says_more |= inferred.high - inferred.low < (by_model.high - by_model.low) / 2
+        by_votes = met | (says_more & (np.bincount(data.sources, data.is_gold) >= FEWEST_GOLD))
+    rates = from_votes.judge(data, inferred, by_votes)
+    doubted = by_votes & np.isin(np.arange(len(met)), inferred.doubted)
+    if not checked:
+        shifts = find_column_shifts(data, evidence.columns, ~rates.flagged)
+        different = np.isin(np.arange(len(met)), [shift.source for shift in shifts])
+        bad = rates.flagged.copy()
+        return AuditFindings(rates, bad, different, by_votes, nobody, shifts, doubted, fits)
+
+    rates.disputed = [s for s in rates.disputed if by_votes[s]]
+    rates.disputed += [s for s in by_model.disputed if not by_votes[s]]
+    for source in np.flatnonzero(~by_votes).tolist():
+        rates.adopt(source, data.rows_of[source], by_model, source, data.rows_of[source])
+    bad = np.where(by_votes, rates.flagged, checked.mislabelled)
+    is_shifted = np.isin(np.arange(len(met)), [shift.source for shift in checked.shifts])
+    different = np.where(by_votes, is_shifted, checked.different)
+    # Where the inputs differ, a model's objections do not show that any label is wrong.
+    excused = different & ~bad & ~by_votes
+    rates.rate[excused] = rates.low[excused] = 0
+    if data.classes:  # what gold shows of these very rows is certain
+        least = data.means(data.y != data.with_gold)
+        for bound in (rates.rate, rates.low, rates.high):
+            bound[:] = bound.clip(least, 1 - data.means(data.is_gold) + least)
+    return AuditFindings(
+        rates, bad, different, by_votes, by_model.reference, checked.shifts, doubted, fits
+    )
+
+
+def _add_changes(data: AuditData, found: AuditFindings) -> None:
+    """A source that went bad lately may have few wrong labels so far."""
+    is_open = ~(found.different & ~found.mislabelled & ~found.by_votes) & ~data.trusted
+    found.changes = [c for c in find_changes(data, found.rates.wrongness) if is_open[c.source]]
+    for change in found.changes:
+        found.mislabelled[change.source] = found.rates.flagged[change.source] = True
+
+
+def _add_labels(
+    data: AuditData, found: AuditFindings, inferred: Findings, by_model: ModelEstimates | None
+) -> None:
+    found.label, found.confidence = inferred.label, inferred.confidence
+    found.chance_wrong = inferred.chance_wrong
+    is_lone = ~(data.is_shared | data.is_gold)
+    in_dispute = np.isin(data.sources, found.rates.disputed)
+    may_change = found.mislabelled[data.sources] & ~in_dispute
+    if isinstance(inferred, ClassFindings):
+        is_sure = (inferred.confidence > SURE_ENOUGH)[data.items] & ~data.trusted[data.sources]
+        is_odd = found.different[data.sources] & ~may_change
+        is_sure &= ~in_dispute & ~is_odd
+        usual = inferred.chance_wrong[is_lone & ~may_change & ~is_odd]
+        is_sure &= usual.sum() > NOISY * len(usual)
+        stays = (is_lone & ~may_change & ~is_sure)[data.firsts]
+        found.label = np.where(stays, commonest(data.items, data.y), inferred.label)
+        found.confidence = np.where(stays, inferred.chance_of(found.label), inferred.confidence)
+        is_changed = is_lone & (found.label[data.items] != data.y)
+        found.chance_wrong = np.where(
+            is_changed, found.chance_wrong.clip(found.confidence[data.items]), found.chance_wrong
         )
-
-    def _is_still_at_odds(
-        self, paired: AuditData, outputs: Array, labels: LabelEstimate, source: int
-    ) -> bool:
-        """If so, the source's figures are taken from the duel."""
-        again = self._judge(paired, outputs, paired.trusted, lenient=False)
-        is_clear = again.misfit[1] and again.low[1] > UNCLEAR / 2  # more may differ than is seen
-        if not is_clear or again.diagnosis.inputs.stands_out(paired.trusted)[1]:
-            return False
-        for name in ("rate", "low", "high", "misfit", "remarks"):
-            getattr(labels, name)[source] = getattr(again, name)[1]
-        rows, own = evenly(self._case.rows_of[source], ROWS_COMPARED), paired.rows_of[1]
-        labels.suggested[rows] = again.suggested[own]
-        labels.chance_wrong[rows] = again.chance_wrong[own]
-        return True
-
-    def _lesson(self, kept: Array, y: Array | None = None) -> TrainingSpec:
-        if self._case.classes:
-            return TrainingSpec(kept, self._case.y)
-        scaled = (((self._case.y if y is None else y) - self.centre) / self.scale).astype("f4")
-        return TrainingSpec(kept, scaled, huber(scaled))
-
-    def _repair(self, found: AuditFindings) -> TrainingSpec:
-        case, labels = self._case, found.labels
-        unusable = labels.misfit & ~found.mislabelled
-        if not case.classes:
-            return self._lesson(~unusable[case.sources], labels.suggested)
-        everyone, classes = np.arange(len(case.sizes)), len(case.classes)
-        repairs = replace(RepairState.blank(case.sizes), flagged=labels.misfit, odd_inputs=unusable)
-        repairs.set_corrections(labels.diagnosis, everyone, everyone, apart=False)
-        cells, cell_of = np.unique(case.sources * classes + case.y, return_inverse=True)
-        likelihood, ratio = repairs.for_rows(*np.divmod(cells, classes), classes)
-
-        def through(outputs: Tensor, rows: Array) -> Tensor:
-            corrected: Tensor = losses_through(
-                outputs, likelihood[cell_of[rows]], ratio[cell_of[rows]]
-            )
-            return corrected
-
-        return TrainingSpec(repairs.worth[case.sources] > 0, case.y, through)
+    elif by_model:  # one value an item cannot tell a source's noise from the model's
+        found.chance_wrong = np.where(is_lone, by_model.chance_wrong, inferred.chance_wrong)
+        is_changed = may_change & (by_model.chance_wrong > 0.5)
+        values = np.where(is_changed, by_model.expected, data.y)
+        sure = np.where(is_changed, 1 - 2 * LEAST_FAULT, 1 - by_model.chance_wrong)
+        label, confidence = (
+            np.bincount(data.items, v) / np.bincount(data.items) for v in (values, sure)
+        )
+        found.label = np.where(is_lone[data.firsts], label, inferred.label)
+        found.confidence = np.where(is_lone[data.firsts], confidence, inferred.confidence)
+    most = np.where(is_lone & in_dispute, 1 - found.rates.rate[data.sources], 1)
+    found.confidence = np.minimum(found.confidence, most[data.firsts])
 
 
-def _centre_and_scale(case: AuditData) -> tuple[float, float]:
-    """The middle source's, so that one in other units does not set them."""
-    means = case.means(case.y)
-    centre = np.median(means)
-    return centre, np.median(np.sqrt(case.means((case.y - centre) ** 2))) or case.y.std()
+def _add_respellings(written: AuditData, data: AuditData, found: AuditFindings) -> None:
+    """The rest of the audit saw these labels as they were meant. As written, they are wrong."""
+    is_respelled, rates, found.meant = written.y != data.y, found.rates, data.y
+    found.chance_wrong = np.where(is_respelled, 1, found.chance_wrong)
+    for source in np.unique(data.sources[is_respelled]).tolist():
+        rows = data.rows_of[source][is_respelled[data.rows_of[source]]]
+        pairs = np.unique(np.column_stack([written.y[rows], data.y[rows]]), axis=0)
+        said = [
+            f"writes {data.classes[own]!r} where others write {data.classes[usual]!r}"
+            for own, usual in pairs
+        ]
+        if found.mislabelled[source] and source in rates.remarks:
+            said.append(rates.remarks[source])
+        rates.remarks[source], found.mislabelled[source] = "; ".join(said), True
+        for bound in (rates.rate, rates.low, rates.high):
+            bound[source] += (1 - bound[source]) * len(rows) / data.sizes[source]

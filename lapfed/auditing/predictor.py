@@ -14,20 +14,16 @@ from lapfed.data.preprocess.encoding import Encoding
 from lapfed.data.readers.read import read
 from lapfed.errors import InputError
 from lapfed.interfaces.model import Model
-from lapfed.training.architecture import Architecture
-from lapfed.training.device import Device
-from lapfed.training.hardware import usable_cpus
-from lapfed.training.kernels import tuned
-from lapfed.training.models import Conv, Mlp
+from lapfed.training.models import Conv, Linear, Mlp
 from lapfed.utils import storage
 from lapfed.utils.arrays import Array
 from lapfed.utils.trees import Tree
 
-from .cross_validation import TRAINING, outputs_of
 from .tables import spelled
 
 MODEL = "model.safetensors"
-NETWORKS: dict[str, type[Model]] = {"mlp": Mlp, "conv": Conv}
+NETWORKS: dict[str, type[Model]] = {"linear": Linear, "mlp": Mlp, "conv": Conv}
+NO_MODEL = "an audit of votes alone, or with your own probabilities, trains no model"
 
 
 @dataclass(frozen=True)
@@ -47,7 +43,11 @@ class Predictor:
     @classmethod
     def load(cls, folder: Path) -> Self:
         if not (path := folder / MODEL).is_file():
-            raise InputError(f"{folder} holds no audit: it has no {MODEL}")
+            raise InputError(
+                f"{folder} has no {MODEL}: {NO_MODEL}. The best labels are in labels.csv"
+                if (folder / "labels.csv").exists()
+                else f"{folder} holds no audit: it has no {MODEL}"
+            )
         try:
             tree = storage.read_tree(path) or {}
             network = NETWORKS[tree["network"].pop("name")](**tree["network"])
@@ -58,13 +58,12 @@ class Predictor:
 
     def predict(self, data: Any, sheet: str | None = None) -> pd.DataFrame:
         """A row for each of the data's. It warns of what could not be used."""
+        from .learners.network import outputs_of_each  # which imports torch
+
         records = read(data, self.encoding.layout(sheet))
         x, notes = self.encoding.of_new(records)
-        architecture = Architecture.of(self.network, TRAINING, x.shape[1:], len(self.classes))
-        network, rows = architecture.network(1, Device("cpu"), seed=0), np.arange(len(x))
-        with tuned(1 if architecture.dense else usable_cpus()):
-            each = (outputs_of(network, model, x, rows) for model in self.models)
-            total = np.add.reduce([softmax(o, axis=1) if self.classes else o for o in each])
+        each = outputs_of_each(self.network, self.models, x, len(self.classes))
+        total = np.add.reduce([softmax(o, axis=1) if self.classes else o for o in each])
         mean = total.astype(np.float64) / len(self.models)
         if self.classes:
             best = spelled(mean.argmax(axis=1), self.classes)

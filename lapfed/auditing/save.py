@@ -15,17 +15,24 @@ from lapfed.utils import output_folder, storage
 from lapfed.utils.templating import render
 
 from .predictor import MODEL
-from .result import METHODS, Audit
+from .result import Audit
+from .summary import METHODS
 from .wording import figure, percent
 
 MANIFEST = "audit.json"
-FILES = MANIFEST, MODEL, "sources.csv", "suspects.csv", "report.html"
+REVIEW = "review.csv"
+FILES = MANIFEST, MODEL, "sources.csv", "labels.csv", REVIEW, "suspects.csv", "report.html"
 SUSPECTS_SHOWN, COLUMNS_SHOWN, LABELS_SHOWN = 20, 500, 12
 
 
-def check_folder(folder: Path, data: Any) -> None:
-    if any(_is_same(data, folder / name) for name in FILES):
-        raise InputError(f"the audit would overwrite its input {data}; choose another folder")
+def check_folder(folder: Path, inputs: list[Any], gold: Any) -> None:
+    """The gold labels may be this folder's review.csv, since the next one keeps them."""
+    for name in FILES:
+        for data in inputs + [gold] * (name != REVIEW):
+            if _is_same(data, folder / name):
+                raise InputError(
+                    f"the audit would overwrite its input {data}; choose another folder"
+                )
     output_folder.check_ours(folder, MANIFEST, FILES)
 
 
@@ -40,24 +47,21 @@ def save(audit: Audit, folder: Path) -> None:
         "lapfed": version("lapfed"),
         "data": audit.title,
         "headline": audit.headline,
+        "advice": audit.advice,
         "assumption": audit.assumption,
         "notes": audit.notes,
         "comparison": audit.comparison.reset_index().to_dict("records"),
     }
     contents = {
         MANIFEST: json.dumps(manifest, indent=1, ensure_ascii=False).encode(),
-        MODEL: storage.as_bytes(audit.predictor.as_tree()),
-        "sources.csv": storage.as_csv(audit.sources).encode(),
-        "suspects.csv": storage.as_csv(audit.suspects).encode(),
         "report.html": _page(audit).encode(),
     }
-    earlier = {name: (folder / name).read_bytes() for name in FILES if (folder / name).exists()}
-    if any(content != contents[name] for name, content in earlier.items() if name != MODEL):
-        archive = output_folder.new_archive(folder)
-        for name, content in earlier.items():
-            storage.write_whole(archive / name, content)
-    for name, content in contents.items():
-        storage.write_whole(folder / name, content)
+    for name in ("sources", "labels", "review", "suspects"):
+        contents[f"{name}.csv"] = storage.as_csv(getattr(audit, name)).encode()
+    if audit.predictor:
+        contents[MODEL] = storage.as_bytes(audit.predictor.as_tree())
+    if archive := output_folder.replace_all(folder, contents, FILES, unstable=[MODEL]):
+        warnings.warn(f"The earlier audit's files are kept in {archive}.", stacklevel=3)
 
 
 def check_predictions(path: Path, data: Any) -> None:

@@ -5,71 +5,81 @@ from itertools import groupby
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import roc_auc_score
 
-from lapfed.auditing.inputs.column_shift import ColumnShift
 from lapfed.data.preprocess.roles import Labelled
+from lapfed.diagnosis.rate_estimate import Z95
 from lapfed.utils.arrays import Array
 
-from .audit_data import LEAST_FAULT, UNCLEAR, Z95, AuditData
-from .cross_validation import Fit, losses
+from .audit_data import UNCLEAR, AuditData
+from .error_rates.over_time import Change
+from .inputs.column_shift import ColumnShift
+from .learners.base import losses
 from .pipeline import AuditFindings
-from .wording import listing, percent
+from .wording import listing, moment, percent
 
 VERDICTS = "bad-labels", "different-inputs", "too-few-rows", "ok"
 FEWEST_ROWS, ENOUGH_ROWS = 10, 100
-ODDITIES_NAMED = 4
+SHIFTS_NAMED = 4
+MOST_CONFUSIONS, MOST_CLASSES = 12, 12
+LONGEST_TEXT = 300
 
 
-def source_table(case: AuditData, found: AuditFindings) -> pd.DataFrame:
-    """A row for each source, the worst first."""
-    labels, sizes = found.labels, case.sizes
-    # Where the inputs differ, a model's objections do not show that any label is wrong.
-    excused = found.different & ~found.mislabelled & ~labels.by_agreement
-    is_small = (sizes < FEWEST_ROWS) | ((sizes < ENOUGH_ROWS) & (labels.high > UNCLEAR))
-    faults = [found.mislabelled, found.different, is_small & ~case.trusted]
-    ranks = np.select(faults, [0, 1, 2], 3)
+def source_table(data: AuditData, found: AuditFindings) -> pd.DataFrame:
+    """A row for each source, the worst first. The index is its position in `data.names`."""
+    rates, sizes = found.rates, data.sizes
+    is_small = (sizes < FEWEST_ROWS) | ((sizes < ENOUGH_ROWS) & (rates.high > UNCLEAR))
+    ranks = np.select([found.mislabelled, found.different, is_small & ~data.trusted], [0, 1, 2], 3)
     shifts = {s: list(own) for s, own in groupby(found.shifts, lambda shift: shift.source)}
     table = pd.DataFrame(
         {
-            "source": case.names,
+            "source": data.names,
             "rows": sizes,
             "verdict": np.array(VERDICTS)[ranks],
-            "error_rate": np.where(excused, 0, labels.rate).round(4),
-            "low": np.where(excused, 0, labels.low).round(4),
-            "high": labels.high.round(4),
+            "error_rate": rates.rate.round(4),
+            "low": rates.low.round(4),
+            "high": rates.high.round(4),
             "reason": [
-                _reason(case, found, source, VERDICTS[rank], shifts.get(source, []))
+                _reason(data, found, source, VERDICTS[rank], shifts.get(source, []))
                 for source, rank in enumerate(ranks)
             ],
         }
     )
     faulty = np.array([sum(o.size for o in shifts.get(s, [])) for s in range(len(sizes))])
-    order = np.lexsort((-faulty, -table["error_rate"].to_numpy(), ranks))
-    return table.iloc[order].reset_index(drop=True)
+    return table.iloc[np.lexsort((-faulty, -table["error_rate"].to_numpy(), ranks))]
 
 
 def _reason(
-    case: AuditData, found: AuditFindings, source: int, verdict: str, shifts: list[ColumnShift]
+    data: AuditData, found: AuditFindings, source: int, verdict: str, shifts: list[ColumnShift]
 ) -> str:
-    labels, rows = found.labels, case.sizes[source]
-    high = labels.high[source]
+    rates, rows = found.rates, data.sizes[source]
+    high, remark = rates.high[source], rates.remarks.get(source)
     if verdict == "bad-labels":
-        return "; ".join([labels.remarks[source], *_inputs(shifts)])
+        periods = [period(change) for change in found.changes if change.source == source]
+        parts = [*["trusted, yet it looks bad"] * int(found.doubted[source]), *periods, remark]
+        return "; ".join(filter(None, [*parts, *_inputs(shifts)]))
     if verdict == "different-inputs":
-        parts = _inputs(shifts) or ["its inputs are noisier than the others', or unlike them"]
-        misfit = ["its labels do not fit these inputs"] if labels.misfit[source] else []
-        return "; ".join(parts + misfit)
+        said = _inputs(shifts) or ["its inputs are noisier than the others', or unlike them"]
+        return "; ".join(said + ["its labels do not fit these inputs"] * int(rates.flagged[source]))
     if verdict == "too-few-rows":
-        return f"{rows} row{'s' * int(rows > 1)} cannot rule out {percent(high)} wrong labels"
-    if case.trusted[source]:
-        doubted = f", yet about {percent(labels.rate[source])} of its labels look wrong"
-        return "trusted" + doubted * int(labels.low[source] > LEAST_FAULT)
-    if high > UNCLEAR:
-        return f"no fault is proven, but up to {percent(high)} of its labels could be wrong"
-    if labels.low[source] > 0.01:
-        return "some labels look wrong, but too few to call it bad"
-    return "no fault found"
+        reason = f"{rows} row{'s' * int(rows > 1)} cannot rule out {percent(high)} wrong labels"
+    elif data.trusted[source]:
+        reason = "trusted"
+    elif high > UNCLEAR:
+        reason = f"no fault is proven, but up to {percent(high)} of its labels could be wrong"
+    elif rates.low[source] > 0.01:
+        reason = "some labels look wrong, but too few to call it bad"
+    else:
+        reason = "no fault is proven" if remark else "no fault found"
+    return "; ".join(filter(None, [reason, remark]))
+
+
+def period(change: Change) -> str:
+    since, until = (None if time is None else moment(time) for time in (change.since, change.until))
+    when = f"from {since} to {until}" if since and until else f"since {since}" if since else None
+    return (
+        f"bad {when or f'until {until}'}, with {percent(change.error_rate)} wrong labels against "
+        f"{percent(change.otherwise)} at other times"
+    )
 
 
 def _inputs(shifts: list[ColumnShift]) -> list[str]:
@@ -78,9 +88,9 @@ def _inputs(shifts: list[ColumnShift]) -> list[str]:
     others = shifts if len(gaps) == 1 else [o for o in shifts if o.kind != "missing"]
     parts = [
         f"{o.column} {o.here}" + f" (usually {o.elsewhere})" * (o.kind in ("shifted", "spread"))
-        for o in others[:ODDITIES_NAMED]
+        for o in others[:SHIFTS_NAMED]
     ]
-    if (more := len(others) - ODDITIES_NAMED) > 0:
+    if (more := len(others) - SHIFTS_NAMED) > 0:
         parts.append(f"{more} more column{'s differ' if more > 1 else ' differs'}")
     if len(gaps) > 1:
         shares = [f"{o.column} ({percent(o.size)})" for o in gaps]
@@ -88,31 +98,93 @@ def _inputs(shifts: list[ColumnShift]) -> list[str]:
     return parts
 
 
-def column_table(case: AuditData, found: AuditFindings) -> pd.DataFrame:
+def column_table(data: AuditData, found: AuditFindings) -> pd.DataFrame:
     """A row for each source and column that is unusual there."""
-    rows = [(case.names[o.source], o.column, o.here, o.elsewhere) for o in found.shifts]
+    rows = [(data.names[o.source], o.column, o.here, o.elsewhere) for o in found.shifts]
     return pd.DataFrame(rows, columns=["source", "column", "finding", "usually"])
 
 
-def suspect_table(data: Labelled, found: AuditFindings, keys: list[str]) -> pd.DataFrame:
-    """The rows whose label is likelier wrong than right, with the columns `keys` to find them."""
-    assert data.sources is not None
-    labels, table = found.labels, data.records.table
-    in_question = (found.mislabelled | labels.by_agreement)[data.sources.codes]
-    rows = np.flatnonzero(in_question & (labels.suggested != data.y))
-    rows = rows[np.argsort(-labels.chance_wrong[rows], kind="stable")]
+def suspect_table(
+    labelled: Labelled, data: AuditData, found: AuditFindings, shown: list[str]
+) -> pd.DataFrame:
+    """The rows whose label is likelier wrong than right, with the `shown` columns to find them."""
+    best, table = found.label[data.items], labelled.records.table
+    in_question = found.mislabelled[data.sources] | data.is_shared
+    in_question = (in_question & ~np.isin(data.sources, found.rates.disputed)) | data.is_gold
+    is_wrong = (best != data.y) & (bool(data.classes) | (found.chance_wrong > 0.5))
+    rows = np.flatnonzero(in_question & is_wrong)
+    rows = rows[np.argsort(-found.chance_wrong[rows], kind="stable")]
     suspects = pd.DataFrame(
         {
             "row": table.index[rows] + 1,
-            "source": data.sources[rows],
+            "source": pd.Categorical.from_codes(data.sources[rows], pd.Index(data.names)),
             "label": spelled(data.y[rows], data.classes),
-            "suggested": spelled(labels.suggested[rows], data.classes),
-            "chance_wrong": labels.chance_wrong[rows].astype(float).round(3),
+            "suggested": spelled(best[rows], data.classes),
+            "chance_wrong": found.chance_wrong[rows].astype(float).round(3),
         },
         index=table.index[rows],
     )
-    shown = {f"{key} in the data" if key in suspects else key: table[key] for key in keys}
-    return suspects.assign(**{name: cells.iloc[rows] for name, cells in shown.items()})
+    return _with_columns(suspects, table.iloc[rows], shown)
+
+
+def item_tables(
+    labelled: Labelled, data: AuditData, found: AuditFindings, item: str | None, shown: list[str]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Each item's best label, in the data's order; and the same items for an expert to label.
+
+    Those with a gold label come last and keep it, so that one file collects all the answers.
+    """
+    order = np.argsort(data.firsts)
+    table = labelled.records.table.iloc[data.firsts[order]].reset_index(drop=True)
+    keys = {} if item is None else {"item": table[item]}
+    if labelled.items is None or labelled.items.isna().any():
+        keys["row"] = pd.Series(labelled.records.table.index[data.firsts[order]] + 1)
+    best, confidence = pd.Series(spelled(found.label[order], data.classes)), found.confidence[order]
+    labels = pd.DataFrame(keys | {"label": best, "confidence": confidence.astype(float).round(4)})
+    if item is None:
+        given = spelled(data.y, data.classes)
+        labels = labels.assign(source=np.array(data.names, object)[data.sources], given=given)
+    else:
+        labels = labels.assign(votes=np.bincount(data.items)[order])
+    is_gold = ~np.isnan(data.gold[order])
+    review = labels.assign(label=best.astype(object).where(is_gold))
+    review.insert(len(keys) + 1, "suggested", best)
+    review = _with_columns(review, table, shown).iloc[np.lexsort((confidence, is_gold))]
+    return labels, review.reset_index(drop=True)
+
+
+def _with_columns(found: pd.DataFrame, table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """Long texts are cut, and put on one line."""
+    for name in names:
+        cells = table[name]
+        if cells.dtype.kind not in "biufM":
+            texts = cells.astype("string").str.slice(stop=LONGEST_TEXT)
+            cells = texts.str.replace(r"[\r\n]+", " ", regex=True)
+        found[f"{name} in the data" if name in found else name] = cells
+    return found
+
+
+def confusion_tables(
+    data: AuditData, found: AuditFindings, worst: list[int]
+) -> dict[str, pd.DataFrame]:
+    """By source, (true classes, labels given): numbers of rows, for the classes most confused."""
+    tables, joints = {}, found.rates.joints
+    for source in [s for s in worst if found.mislabelled[s] and s in joints][:MOST_CONFUSIONS]:
+        counts = joints[source].T * data.sizes[source]
+        wrong = counts.sum(axis=0) + counts.sum(axis=1) - 2 * counts.diagonal()
+        kept = np.sort(np.argsort(-wrong, kind="stable")[:MOST_CLASSES])
+        names = [data.classes[at] for at in kept]
+        tables[data.names[source]] = pd.DataFrame(
+            counts[np.ix_(kept, kept)].round(1), pd.Index(names, name="class"), names
+        )
+    return tables
+
+
+def change_table(data: AuditData, found: AuditFindings) -> pd.DataFrame:
+    rows = [
+        (data.names[c.source], c.since, c.until, c.error_rate, c.otherwise) for c in found.changes
+    ]
+    return pd.DataFrame(rows, columns=["source", "since", "until", "error_rate", "otherwise"])
 
 
 def spelled(y: Array, classes: list[str]) -> Array:
@@ -126,39 +198,38 @@ def spelled(y: Array, classes: list[str]) -> Array:
     return np.asarray(names.to_numpy(np.int64 if is_whole else object)[y])
 
 
-def comparison_table(
-    case: AuditData, found: AuditFindings, fits: dict[str, Fit], y: Array
-) -> pd.DataFrame:
-    """Held-out scores on the sources that are not misfits, best first. `y` is in model units."""
-    sound = ~found.labels.misfit[case.sources]
-    rows = np.flatnonzero(sound | ~sound.any())
-    y, groups = y[rows], rows if case.items is None else case.items[rows]
+def comparison_table(data: AuditData, found: AuditFindings) -> pd.DataFrame:
+    """Held-out scores on the sources whose labels fit, or else on gold labels; best first."""
+    sound, fits = ~found.rates.flagged[data.sources], found.fits
+    rows = np.flatnonzero(next(r for r in (sound, data.is_gold, ~sound) if r.any()))
+    y, groups = data.as_targets(data.with_gold)[rows], data.groups[rows]
     by_row, columns = {}, defaultdict(list)
     for name, fit in fits.items():
         outputs = fit.outputs[rows]
-        if case.classes:
+        if data.classes:
             by_row[name] = (outputs.argmax(axis=1) == y).astype(float)
         else:
             by_row[name] = 1 - (outputs[:, 0] - y) ** 2 / (y.var() or 1)
         gain = by_row[name] - by_row["pool"]
         error = np.sqrt(np.square(np.bincount(groups, gain - gain.mean())).sum()) / len(rows)
-        columns["accuracy" if case.classes else "r2"].append(by_row[name].mean())
+        columns["accuracy" if data.classes else "r2"].append(by_row[name].mean())
         columns["gain"].append(gain.mean())
         columns["gain_low"].append(gain.mean() - Z95 * error)
         columns["gain_high"].append(gain.mean() + Z95 * error)
         columns["loss"].append(losses(outputs, y).mean())
-        if case.classes:
+        if data.classes:
             columns["by_guessing"].append(np.bincount(y).max() / len(y))
-        if len(case.classes) == 2 and y.min() < y.max():
-            columns["auc"].append(roc_auc_score(y, outputs[:, 1] - outputs[:, 0]))
+        if len(data.classes) == 2 and y.min() < y.max():
+            ranks = pd.Series(outputs[:, 1] - outputs[:, 0]).rank().to_numpy()
+            columns["auc"].append((ranks[y == 1].mean() - (y.sum() + 1) / 2) / (len(y) - y.sum()))
     table = pd.DataFrame(columns, index=pd.Index(list(fits), name="method"), dtype=float)
     return table.assign(rows=len(rows)).sort_values(["gain", "loss"], ascending=[False, True])
 
 
-def label_table(case: AuditData) -> pd.DataFrame:
+def label_table(data: AuditData) -> pd.DataFrame:
     """By source: each label's share, or the quartiles of the values."""
-    index = pd.Index(case.names, name="source")
-    if not case.classes:
-        quartiles = [np.quantile(case.y[rows], [0.25, 0.5, 0.75]) for rows in case.rows_of]
+    index = pd.Index(data.names, name="source")
+    if not data.classes:
+        quartiles = [np.quantile(data.y[rows], [0.25, 0.5, 0.75]) for rows in data.rows_of]
         return pd.DataFrame(quartiles, index, ["lower quartile", "median", "upper quartile"])
-    return pd.DataFrame(case.label_counts / case.sizes[:, None], index, case.classes)
+    return pd.DataFrame(data.label_counts / data.sizes[:, None], index, data.classes)

@@ -1,6 +1,7 @@
 """Put findings into plain words."""
 
 import numpy as np
+import pandas as pd
 
 from lapfed.diagnosis.corrections import information
 from lapfed.utils.arrays import Array
@@ -31,7 +32,7 @@ def mistakes(joint: Array, classes: list[str], rate: float) -> str:
     if (given := joint.sum(axis=1)).max() > 1 - 1e-6:
         return f"labels every row as {classes[given.argmax()]}"
     if information(joint) < 0.02 and rate > 0.3:
-        return "its labels have nothing to do with its inputs: random, or out of step with the rows"
+        return "its labels are no better than guesses: random, or out of step with the rows"
     wrong = joint * (1 - np.eye(len(joint)))
     order = np.argsort(-wrong, axis=None, kind="stable")[:PAIRS_NAMED]
     pairs = [
@@ -44,3 +45,15 @@ def mistakes(joint: Array, classes: list[str], rate: float) -> str:
     (share, truth, label), *more = pairs
     first = f"labels {truth} as {label} in {percent(share)} of cases"
     return listing([first, *(f"{truth} as {label} in {percent(s)}" for s, truth, label in more)])
+
+
+def miscalibration(slope: float, gap: float) -> str:
+    if not 0.8 < slope < 1.25:
+        return f"its values are on another scale: about {figure(slope)} times what is expected"
+    return f"its values run {figure(abs(gap))} {'above' if gap > 0 else 'below'} what is expected"
+
+
+def moment(time: "pd.Timestamp | float") -> str:
+    if isinstance(time, pd.Timestamp):
+        return f"{time:%Y-%m-%d %H:%M}".removesuffix(" 00:00")
+    return f"{time:.15g}"

@@ -121,6 +121,18 @@ def audit(
     item: Annotated[
         str | None, typer.Option(metavar="COL", help="The thing that several sources labelled.")
     ] = None,
+    group: Annotated[
+        str | None, typer.Option(metavar="COL", help="Rows that belong together, as a patient's.")
+    ] = None,
+    time: Annotated[
+        str | None, typer.Option(metavar="COL", help="Dates, to find when a source went bad.")
+    ] = None,
+    gold: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="True labels, as a filled-in review.csv.")
+    ] = None,
+    probabilities: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Your own model's out-of-fold outputs.")
+    ] = None,
     ignore: Annotated[
         list[str] | None, typer.Option(metavar="COL", help="A column not to learn from.")
     ] = None,
@@ -136,10 +148,10 @@ def audit(
     ] = None,
     sheet: Annotated[str | None, typer.Option(metavar="NAME", help="A workbook's sheet.")] = None,
     task: Annotated[str, typer.Option(help="auto, classification or regression.")] = "auto",
-    model: Annotated[str, typer.Option(help="auto, mlp, conv or pretrained.")] = "auto",
+    model: Annotated[str, typer.Option(help="auto, linear, mlp, conv or pretrained.")] = "auto",
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
 ) -> None:
-    """Find which sources of your own data are bad and why, and train a better model."""
+    """Find which sources of your own data are bad and why, and the best label for each item."""
     from lapfed.auditing.api import audit
 
     from .output import print_audit
@@ -150,6 +162,10 @@ def audit(
             source,
             label,
             item=item,
+            group=group,
+            time=time,
+            gold=gold,
+            probabilities=probabilities,
             ignore=ignore or (),
             keep=keep or (),
             trusted=trusted or (),

@@ -65,18 +65,21 @@ def print_audit(audit: "Audit", console: Console) -> None:
     table.add_column("wrong labels", justify="right", no_wrap=True)
     table.add_column("reason", overflow="fold")
     shown = audit.sources.head(SOURCES_SHOWN)
-    for name, rows, verdict, rate, low, high, reason in shown.to_numpy():
+    for name, rows, verdict, _, low, high, reason in shown.to_numpy():
         colour = {"bad-labels": "red", "different-inputs": "blue"}.get(verdict, "")
-        wrong = f"{rate:.0%} ({100 * low:.0f}–{100 * high:.0f})"
-        wrong = "cannot tell" if not low and high > 0.5 else wrong
+        wrong = f"{audit.rate_text(name)} ({100 * low:.0f}–{100 * high:.0f})"
         table.add_row(_inert(name), f"{rows:,}", Text(verdict, colour), wrong, _inert(reason))
     if not console.is_terminal:  # a log is read line by line
         console.width = 1000
     console.print(table)
     more = len(audit.sources) - len(shown)
     lines = [f"{more:,} more sources are in sources.csv."] * (more > 0)
-    lines += [audit.headline, audit.recommendation, *audit.notes, audit.assumption]
-    for line in lines + ([f"Report: {audit.folder / 'report.html'}"] if audit.folder else []):
+    lines += [audit.headline, audit.advice, audit.recommendation, *audit.notes, audit.assumption]
+    if folder := audit.folder:
+        lines.append(f"Best labels: {folder / 'labels.csv'}")
+        lines.append(f"For an expert to fill in, and pass as --gold: {folder / 'review.csv'}")
+        lines.append(f"Report: {folder / 'report.html'}")
+    for line in filter(None, lines):
         console.print(_inert(line), soft_wrap=True)
 
 

@@ -78,7 +78,7 @@ class RepairState(State):
         self, found: Diagnosis | DomainDiagnosis, positions: Array, sources: Array, apart: bool
     ) -> None:
         """Treat `sources`, which have these positions in `found`, as their flags call for."""
-        self.error_rate[sources] = found.error_rate[positions].clip(0, 1)
+        self.error_rate[sources] = found.rate[positions]
         flagged, sizes = self.flagged[sources], self.sizes[sources]
         mislabelled = flagged & ~self.odd_inputs[sources]
         mixes = np.where(

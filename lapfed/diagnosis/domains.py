@@ -28,11 +28,11 @@ class DomainDiagnosis:
     def __init__(self, whole: Diagnosis) -> None:
         self.rows, self.label_mix = whole.rows, whole.label_mix
         self.suspicion, self.has_odd_inputs = whole.suspicion.copy(), whole.has_odd_inputs.copy()
-        self.error_rate, self.class_mix = whole.error_rate.copy(), whole.class_mix.copy()
+        self.rate, self.class_mix = whole.rate.copy(), whole.class_mix.copy()
         self._judges = {source: (whole, source) for source in range(len(self.rows))}
 
     def judge_apart(self, sources: Array, own: Diagnosis) -> None:
-        for name in ("suspicion", "has_odd_inputs", "error_rate", "class_mix"):
+        for name in ("suspicion", "has_odd_inputs", "rate", "class_mix"):
             getattr(self, name)[sources] = getattr(own, name)
         self._judges |= {source: (own, at) for at, source in enumerate(sources.tolist())}
 
@@ -58,7 +58,7 @@ def diagnose_domains(
     for domain in inputs.domains(whole.foreign, FOREIGN) + inputs.domains(is_odd, ODD):
         own = diagnose(statistics.subset(domain), ~was_flagged[domain], trusted_sources[domain])
         best = own.statistics.subset(own.reference.members)
-        if _separation(best, reference) < LEAST_SEPARATION or _relabels(best, reference):
+        if separation_ratio(best, reference) < LEAST_SEPARATION or _relabels(best, reference):
             continue
         is_foreign = whole.foreign[domain[0]]
         if not is_foreign and _is_mixture(best, reference):
@@ -72,7 +72,7 @@ def diagnose_domains(
     return found
 
 
-def _separation(own: SourceStatistics, reference: SourceStatistics) -> float:
+def separation_ratio(own: SourceStatistics, reference: SourceStatistics) -> float:
     """How far apart one stack's labels lie, over the other's, on the pairs that both have."""
     means, weights = [], []
     for side in (own, reference):
@@ -86,11 +86,11 @@ def _separation(own: SourceStatistics, reference: SourceStatistics) -> float:
 
 def _class_means(*sides: SourceStatistics) -> list[Array]:
     """Each stack's mean projections for the labels that all have, centred and of length 1."""
-    counts = np.array([side.trait_counts[:, :-1].sum(axis=0) for side in sides])
+    counts = np.array([side.sketch_counts[:, :-1].sum(axis=0) for side in sides])
     shared = counts.min(axis=0) >= 2 * FEWEST_IN_A_SUM
     layouts = []
     for side, rows in zip(sides, counts, strict=True):
-        means = side.trait_sums[:, :-1, :PROJECTIONS].sum(axis=0)[shared] / rows[shared, None]
+        means = side.sketch_sums[:, :-1, :PROJECTIONS].sum(axis=0)[shared] / rows[shared, None]
         means -= means.sum(axis=0) / max(len(means), 1)
         layouts.append(means / (np.linalg.norm(means) + TINY))
     return layouts
@@ -112,13 +112,13 @@ def _is_mixture(own: SourceStatistics, reference: SourceStatistics) -> bool:
     from scipy.optimize import nnls  # slow to import, and seldom needed
 
     ours, theirs = (side.pooled(np.ones(len(side.counts))) for side in (own, reference))
-    centre = theirs.trait_sums[-1] / (theirs.trait_counts[-1] + TINY)
-    unit = np.sqrt(np.abs(theirs.trait_squares / (theirs.trait_counts[-1] + TINY) - centre**2))
+    centre = theirs.sketch_sums[-1] / (theirs.sketch_counts[-1] + TINY)
+    unit = np.sqrt(np.abs(theirs.sketch_squares / (theirs.sketch_counts[-1] + TINY) - centre**2))
 
     def means(side: SourceStatistics) -> tuple[Array, Array]:
-        told = np.flatnonzero(side.trait_counts[:-1])
-        rows = side.trait_counts[told]
-        scaled = (side.trait_sums[told] / rows[:, None] - centre) / (unit + TINY)
+        told = np.flatnonzero(side.sketch_counts[:-1])
+        rows = side.sketch_counts[told]
+        scaled = (side.sketch_sums[told] / rows[:, None] - centre) / (unit + TINY)
         return np.column_stack([scaled, np.full(len(rows), 100)]), rows  # so shares sum to 1
 
     (points, rows), (classes, their_rows) = means(ours), means(theirs)

@@ -16,8 +16,8 @@ LIKELY, WITH_OTHERS = 2.5, 2.0
 """In standard errors: when a source has probably erased a class, and what then suffices."""
 
 
-def erasure(statistics: SourceStatistics, members: Array, plausible: Array) -> Array:
-    """For each source: above 1 if most of its rows of some class carry other labels.
+def erasure(statistics: SourceStatistics, members: Array, plausible: Array) -> tuple[Array, Array]:
+    """(sources, classes): above 1 if most rows of the class carry other labels; and their number.
 
     `members` set the standard, and `plausible` sources have no other known fault.
     """
@@ -34,7 +34,7 @@ def erasure(statistics: SourceStatistics, members: Array, plausible: Array) -> A
     sigmas[lacking & (likely >= 2) & (likely >= lacking.sum(axis=0) / 2)] = WITH_OTHERS
     needed = np.max([counts, LEAST_ERASED * usual, sigmas * error], axis=0)
     # Squared, so that chance alone seldom reaches the half that keeps a source flagged.
-    return np.asarray(np.square((hidden / needed).max(axis=1).clip(0)))
+    return np.square((hidden / needed).clip(0)), hidden
 
 
 def _hidden_rows(statistics: SourceStatistics, users: Array) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ from lapfed.utils.arrays import Array
 from .statistics import SIGMAS, TINY, SourceStatistics
 
 ODD, FOREIGN = 0.1, 0.3
-"""Distances between sources, in standard deviations of a row's traits."""
+"""Distances between sources, in standard deviations of a row's sketch."""
 LOSS_MARGIN, WIDE_LOSS_MARGIN = 0.05, 0.5
 """By how much of the others' loss foreign inputs must be worse, to count as bad. The wide one
 holds where most sources are like no other, so that being different is the rule."""
@@ -21,15 +21,15 @@ class InputMap:
 
     def __init__(self, statistics: SourceStatistics) -> None:
         self._statistics = statistics
-        cells, rows = statistics.trait_counts[:, :-1], statistics.trait_counts[:, -1]
-        means = statistics.trait_sums[:, -1] / (rows[:, None] + TINY)
-        variances = statistics.trait_squares / (rows[:, None] + TINY) - means**2
+        cells, rows = statistics.sketch_counts[:, :-1], statistics.sketch_counts[:, -1]
+        means = statistics.sketch_sums[:, -1] / (rows[:, None] + TINY)
+        variances = statistics.sketch_squares / (rows[:, None] + TINY) - means**2
         unit = np.sqrt(np.maximum(np.median(variances, axis=0), 1e-3 * means.var(axis=0)) + TINY)
         self._spread = np.clip((variances / unit**2).sum(axis=1) / max(len(unit), 1), 0.05, None)
 
         # Directions in which the classes of one source differ from each other are damped.
         counts = cells.sum(axis=0)[:, None] + TINY
-        classes = (statistics.trait_sums[:, :-1].sum(axis=0) - cells.T @ means) / counts / unit
+        classes = (statistics.sketch_sums[:, :-1].sum(axis=0) - cells.T @ means) / counts / unit
         between = classes.T @ (classes * counts / counts.sum())
         damping = np.linalg.inv(np.eye(len(unit)) + between / 0.01)
         self._points = means / unit @ damping

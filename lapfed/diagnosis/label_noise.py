@@ -15,6 +15,7 @@ from lapfed.utils.arrays import Array
 
 from .erased_classes import erasure
 from .input_shift import ODD, InputMap
+from .rate_estimate import RateEstimate
 from .statistics import FEWEST_IN_A_SUM, SIGMAS, TINY, SourceStatistics
 
 MARGIN = 0.1
@@ -101,7 +102,7 @@ class Diagnosis:
 
     @cached_property
     def error_rate(self) -> Array:
-        """The excess over the reference's: negative for a better source."""
+        """The excess over the reference's that shows: negative for a better source."""
         return np.asarray(self.wrong.sum(axis=1) / self.rows)
 
     @cached_property
@@ -132,14 +133,49 @@ class Diagnosis:
         return np.asarray(self.error_rate - np.minimum(shared @ rates, 0))
 
     @cached_property
+    def _by_labels(self) -> Array:
+        doubt = max(SIGMAS, self.max_z) * self.standard_error
+        return np.asarray(self.excess / np.maximum(MARGIN, doubt))
+
+    @cached_property
+    def erased(self) -> tuple[Array, Array]:
+        """See `erasure`."""
+        plausible = ~self.foreign & (self._by_labels < 1)
+        return erasure(self.statistics, self.reference.members, plausible)
+
+    @cached_property
     def suspicion(self) -> Array:
         """As a multiple of what it takes to be flagged."""
-        by_labels = self.excess / np.maximum(MARGIN, max(SIGMAS, self.max_z) * self.standard_error)
         by_inputs = self.inputs.suspicion(self.reference.members, self.foreign)
-        by_erasure = erasure(
-            self.statistics, self.reference.members, ~self.foreign & (by_labels < 1)
+        return np.asarray(np.max([self._by_labels, self.erased[0].max(axis=1), by_inputs], axis=0))
+
+    @cached_property
+    def estimate(self) -> RateEstimate:
+        """The error rates that `repair` and the audit report."""
+        reference = self.reference
+        seen = reference.means @ reference.unmixing
+        others = reference.counts[:, None] * (1 - np.eye(len(seen)))
+        by_label = (others * (seen.diagonal() - seen)).sum(axis=0) / (others.sum(axis=0) + TINY)
+        response = (self.label_mix @ by_label).clip(0.01, 1)
+        # The reference's rare classes are known only roughly.
+        misplaced = (self.class_mix - self.label_mix).clip(0) ** 2 / np.maximum(reference.counts, 1)
+        if_right = np.average(reference.means.diagonal(), weights=reference.counts)
+        if_wrong = (reference.means * others * reference.counts).sum() / (
+            others @ reference.counts
+        ).sum()
+        of_labels = np.einsum("syy->s", self.statistics.sums) / self.rows
+        return RateEstimate(
+            self.error_rate / response,
+            (if_right - of_labels) / max(if_right - if_wrong, 0.01),
+            self.standard_error / response,
+            misplaced @ reference.variances / response**2,
+            response,
+            self.rows,
         )
-        return np.asarray(np.max([by_labels, by_erasure, by_inputs], axis=0))
+
+    @property
+    def rate(self) -> Array:
+        return self.estimate.rate
 
     def joint(self, source: int) -> Array:
         """(labels, classes): the share of the source's rows with each label and true class.

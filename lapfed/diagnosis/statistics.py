@@ -1,6 +1,6 @@
 """What a source tells `repair` about itself: sums over its rows, and no row."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import lru_cache
 from typing import Self
 
@@ -20,7 +20,7 @@ FEWEST_IN_A_SUM = 5
 
 @dataclass(frozen=True)
 class SourceStatistics:
-    """Sums of a model's probabilities p and of input traits, over one source's rows.
+    """Sums of a model's probabilities p and of the inputs' sketches, over one source's rows.
 
     `stack` gives every array one more axis in front, for the sources.
     """
@@ -35,25 +35,25 @@ class SourceStatistics:
     """(classes, classes): of p·pᵀ, over all the rows."""
     losses: Array
     """(labels, 3): of 1, the cross-entropy and its square."""
-    trait_counts: Array
-    """(labels + 1,): the rows in each sum of traits. The last is over all the rows."""
-    trait_sums: Array
-    """(labels + 1, traits)"""
-    trait_squares: Array
-    """(traits,)"""
+    sketch_counts: Array
+    """(labels + 1,): the rows in each sum of sketches. The last is over all the rows."""
+    sketch_sums: Array
+    """(labels + 1, values in a sketch)"""
+    sketch_squares: Array
+    """(values in a sketch,)"""
     separation: Array
     """(labels, labels): see `label_separation`."""
 
     @classmethod
     def of(
-        cls, outputs: Array, labels: Array, traits: Array, separation: Array | None = None
+        cls, outputs: Array, labels: Array, sketches: Array, separation: Array | None = None
     ) -> Self:
-        """From logits (rows, classes), labels, and (rows, traits) such as `sketch` gives.
+        """From logits (rows, classes), labels, and what `sketch` makes of the inputs.
 
         Without the whole inputs' `separation`, that of the projections stands in for it.
         """
         if separation is None:
-            separation = label_separation(traits[:, :PROJECTIONS], labels, outputs.shape[1])
+            separation = label_separation(sketches[:, :PROJECTIONS], labels, outputs.shape[1])
         by_class = np.ascontiguousarray(outputs.T)  # NumPy is slow along a short last axis
         p = np.exp(by_class - by_class.max(axis=0), dtype=np.float64)
         p /= p.sum(axis=0)
@@ -71,14 +71,19 @@ class SourceStatistics:
             p @ p.T,
             member[:-1] @ np.column_stack([member[-1], losses, losses**2]),
             counts * told,
-            member @ traits * told[:, None],
-            np.einsum("it,it->t", traits, traits, dtype=np.float64) * told[-1],
+            member @ sketches * told[:, None],
+            np.einsum("it,it->t", sketches, sketches, dtype=np.float64) * told[-1],
             separation,
         )
 
     @classmethod
     def stack(cls, parts: list[Self]) -> Self:
         return cls(*(np.array([getattr(part, f.name) for part in parts]) for f in fields(cls)))
+
+    def discounted(self, repeats: float) -> Self:
+        """As if it took this many rows to tell what one independent row would."""
+        sums = {name: value / repeats for name, value in vars(self).items()}
+        return replace(self, **sums | {"separation": self.separation})
 
     def is_finite(self) -> bool:
         return all(np.isfinite(value).all() for value in vars(self).values())
@@ -93,7 +98,7 @@ class SourceStatistics:
 
 
 def sketch(inputs: Array) -> Array:
-    """Traits of any inputs: a few fixed random projections, and their squares."""
+    """A short summary of any inputs: a few fixed random projections, and their squares."""
     flat = inputs.reshape(len(inputs), -1)
     projected = (flat @ _projections(flat.shape[1])).astype(np.float64)
     return np.hstack([projected, np.square(projected)])

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -79,6 +79,26 @@ def replace_outputs(
     storage.write_whole(
         folder / LEDGER, json.dumps(written | {n: _hash(c) for n, c in new.items()})
     )
+
+
+def replace_all(
+    folder: Path, contents: Mapping[str, bytes], names: Iterable[str], unstable: Collection[str]
+) -> Path | None:
+    """Replace the files with these `names` as one set, and give the folder that keeps the old set.
+
+    That is not kept if it is the same, but for `unstable` files, whose bytes differ every time.
+    """
+    old = {name: (folder / name).read_bytes() for name in names if (folder / name).is_file()}
+    archive = None
+    if any(n not in contents or (n not in unstable and old[n] != contents[n]) for n in old):
+        archive = new_archive(folder)
+        for name, content in old.items():
+            storage.write_whole(archive / name, content)
+    for name, content in contents.items():
+        storage.write_whole(folder / name, content)
+    for name in old.keys() - contents.keys():
+        (folder / name).unlink()
+    return archive
 
 
 def _read_ledger(folder: Path) -> dict[str, str]:

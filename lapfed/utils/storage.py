@@ -16,7 +16,8 @@ from .trees import Tree, flatten, unflatten
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT = 1
+FORMAT = 2
+"""The newest. Since 2, an audit's model may be linear, take text, or be absent."""
 
 
 def write_whole(path: Path, content: bytes | str) -> None:

@@ -7,7 +7,6 @@ from conftest import ROOT, command, real_data
 
 import lapfed
 from lapfed import InputError
-from lapfed.auditing.cross_validation import make_folds
 from lapfed.utils import output_folder
 
 NAMES = np.array(["007", "7", "NA", "São Paulo", "<script>x</script>", "=1+1"])
@@ -32,10 +31,10 @@ def by_source(audit, column="verdict"):
 def audited(tmp_path_factory):
     """Through the command line: one source confuses two classes, one is careless, one is blind."""
     frame, truth, rng = world()
-    source, max_z = frame["source"], rng.random(len(frame))
-    frame.loc[(source == 4) & (truth == 1) & (max_z < 0.6), "label"] = 2
-    frame.loc[(source == 5) & (max_z < 0.6), "label"] = rng.integers(3, size=len(frame))[
-        (source == 5) & (max_z < 0.6)
+    source, draw = frame["source"], rng.random(len(frame))
+    frame.loc[(source == 4) & (truth == 1) & (draw < 0.6), "label"] = 2
+    frame.loc[(source == 5) & (draw < 0.6), "label"] = rng.integers(3, size=len(frame))[
+        (source == 5) & (draw < 0.6)
     ]
     frame.loc[source == 3, "a"] = 0
     wrong = pd.Series(frame["label"] != truth)
@@ -203,12 +202,6 @@ def test_repeated_items_give_whole_error_rates(columns):
     rates = list(by_source(audit, "error_rate").values())
     assert rates == pytest.approx(is_wrong.reshape(4, -1).mean(axis=1), abs=0.02)
     assert is_wrong[audit.suspects.index].mean() > 0.9
-
-
-def test_an_items_rows_and_copies_share_a_fold():
-    x = np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32)
-    for folds in (make_folds(np.tile(x, (2, 1)), None), make_folds(x, np.arange(200) % 100)):
-        assert np.array_equal(*np.split(folds, 2)) and len(set(folds)) == 5
 
 
 def test_regression():

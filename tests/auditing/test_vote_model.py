@@ -199,7 +199,7 @@ def test_inputs_rank_sources_that_share_no_items(rng):
     truth, sources = rng.integers(3, size=4000), np.arange(4000) % 4
     votes = Votes.of(np.arange(4000), sources, flip(rng, truth, sources * 0.15))
     found = infer_classes(votes, probabilities=inputs(rng, truth, 2.5))
-    assert (np.diff(found.against_inputs) > 0).all()
+    assert (np.diff(found.rate) > 0).all()
     assert found.rate == pytest.approx(true_rates(votes, truth), abs=0.04)
 
 

@@ -137,7 +137,7 @@ def test_no_sum_of_a_few_rows_inputs_leaves_a_source():
         np.zeros((12, 3)), np.repeat([0, 1, 2], [6, 5, 1]), np.ones((12, 1))
     )
     # The five are withheld too, or the lone row would be the total less the rest.
-    assert evidence.trait_sums.ravel().tolist() == [6, 0, 0, 12]
+    assert evidence.sketch_sums.ravel().tolist() == [6, 0, 0, 12]
 
 
 @pytest.mark.parametrize("loss", [CrossEntropy(), Gce()])

@@ -39,6 +39,8 @@ POOLED_FROM = 0.3
 """The ρ from which the plain confusions give half of the evidence."""
 USEFUL_INPUTS = 0.1
 """The share of their doubt about the class that inputs must remove to count as a witness."""
+UNSEEN_BY_INPUTS = 1 / 3
+"""Where only inputs check a label: the part of their own doubt that is taken to be its fault."""
 RIVAL_SHARE = 0.3
 """A camp may be right if it casts this share of the votes where it dissents."""
 
@@ -51,13 +53,12 @@ class ClassFindings(Findings):
     """The chance of each of `candidates.classes`."""
     is_rule: Array
     """For each source: whether it gives one label and otherwise abstains."""
-    against_inputs: Array
-    """For each source: the share of its votes that the calibrated inputs alone would dispute.
-
-    With one label an item, this ranks sources better than `rate` does.
-    """
     inputs_echo: bool = False
     """Whether the probabilities were ignored, because they were plainly not out of fold."""
+
+    def chance_of(self, labels: Array) -> Array:
+        """For each item: the chance that this label is its class."""
+        return np.asarray((self.belief * (self.candidates.classes == labels[:, None])).sum(axis=1))
 
     def confusion(self, source: int) -> csr_array:
         """(true classes, labels given): the expected numbers of this source's votes."""
@@ -157,11 +158,16 @@ def _infer(pairs: Pairs, candidates: Candidates, gold: Array, votes: Votes) -> C
     if has_inputs:  # which would dispute a mistake that all of an item's voters made
         unseen = unseen.clip(0, np.mean(fit.prior.argmax(axis=1) != by_votes.argmax(axis=1)))
     low, high, checked = interval(votes, chances, is_gold, has_inputs, unseen)
-    listed = beliefs[0] * (candidates.classes < candidates.count)
-    by_inputs = confusions.normalised(fit.prior)[votes.items, slot] * is_listed
+    belief = beliefs[0]
+    if has_inputs:
+        by_inputs = confusions.normalised(fit.prior)
+        belief = belief + UNSEEN_BY_INPUTS * is_alone[:, None] * (by_inputs - belief)
+    else:
+        belief = belief * np.where(is_alone, confusions.FIRST_ACCURACY, 1)[:, None]
+    listed = belief * (candidates.classes < candidates.count)
     return ClassFindings(
         label=candidates.classes[np.arange(len(listed)), listed.argmax(axis=1)],
-        confidence=listed.max(axis=1) * np.where(is_alone, confusions.FIRST_ACCURACY, 1),
+        confidence=listed.max(axis=1),
         chance_wrong=chances[0],
         rate=votes.by_source(chances[0]),
         low=low,
@@ -173,9 +179,8 @@ def _infer(pairs: Pairs, candidates: Candidates, gold: Array, votes: Votes) -> C
         groups=camps,
         votes=votes,
         candidates=candidates,
-        belief=beliefs[0],
+        belief=belief,
         is_rule=fit.is_rule,
-        against_inputs=1 - votes.by_source(by_inputs),
     )
 
 

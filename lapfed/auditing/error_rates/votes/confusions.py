@@ -14,7 +14,7 @@ that label is right (the likeliest fit puts every item in one class), so its acc
 of its items' votes, or their gold labels, that agree with it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -25,8 +25,9 @@ from .candidates import Candidates
 from .votes import Votes
 
 ROUNDS = 60
-SETTLED = 1e-5
-"""EM stops when the beliefs change less than this, on average."""
+SETTLED, SETTLED_ALONE = 1e-5, 3e-4
+"""EM stops when the beliefs change less than this, on average. With one vote an item they never
+quite settle, as noisy labels and weak inputs look much alike."""
 ACCURACY_PRIOR, CONFUSION_PRIOR, MIX_PRIOR = 4, 0.5, 1
 """In votes; the last two are for each class."""
 FIRST_ACCURACY = 0.9
@@ -59,7 +60,7 @@ def fit(votes: Votes, candidates: Candidates, gold: Array) -> Fit:
     """`gold` is a class for each item, or −1."""
     has_gold, cells = gold >= 0, _Cells(votes, candidates)
     certain = candidates.classes[has_gold] == gold[has_gold, None]
-    belief = cells.vote_shares()
+    belief, candidates = _corrected_by_gold(cells.vote_shares(), candidates, gold)
     belief[has_gold] = certain
     agreement = (cells.hits(cells.counts(belief)) + 1) / (cells.sizes + 2)
     is_rule = _are_rules(votes, candidates.count, agreement)
@@ -78,10 +79,34 @@ def fit(votes: Votes, candidates: Candidates, gold: Array) -> Fit:
         evidence, by_mix = sources.evidence()
         before, belief = belief, normalised(prior + evidence + by_mix)
         belief[has_gold] = certain
-        if np.abs(belief - before).mean() < SETTLED:
+        if np.abs(belief - before).mean() < (SETTLED if votes.turnout.max() > 1 else SETTLED_ALONE):
             break
     plain = (cells.matrix @ np.log(sources.plain)).reshape(belief.shape) + by_mix
     return Fit(prior, evidence + by_mix, sources.held_out_evidence(), plain, worth, is_rule)
+
+
+def _corrected_by_gold(
+    shares: Array, candidates: Candidates, gold: Array
+) -> tuple[Array, Candidates]:
+    """The votes' shares and the inputs, where gold shows that a label stands for another class.
+
+    EM would never leave a mistake that all sources make, and that a model has learnt from them.
+    """
+    items, inputs = np.arange(len(shares)), candidates.inputs.copy()
+    slot, favourite = shares.argmax(axis=1), inputs.argmax(axis=1)
+    voted, favoured = candidates.classes[items, slot], candidates.classes[items, favourite]
+    is_undisputed = (shares.max(axis=1) > 0.75) & (np.exp(inputs[items, slot]) > 0.6)
+    is_telling = is_undisputed & (gold >= 0)
+    for label in np.unique(voted[is_telling & (voted != gold)]):
+        truths = np.bincount(gold[is_telling & (voted == label)], minlength=label + 1)
+        if truths.max() - truths[label] > 3 * np.sqrt(truths.sum()):
+            is_meant = candidates.classes == truths.argmax()
+            moved = (voted == label) & is_meant.any(axis=1)
+            shares[moved] = is_meant[moved]
+            at = np.flatnonzero((favoured == label) & is_meant.any(axis=1))
+            old, new = (at, favourite[at]), (at, is_meant[at].argmax(axis=1))
+            inputs[old], inputs[new] = inputs[new], inputs[old]
+    return shares, replace(candidates, inputs=inputs)
 
 
 def _prior(candidates: Candidates, shares: Array, worth: float) -> Array:

@@ -117,7 +117,7 @@ def interval(
     assumptions that the data cannot rule out. The interval holds the rates under all of them.
     It also allows for an `unseen` share of items on which all voters made the same mistake.
     """
-    wrong, sizes = chances[0], votes.sizes
+    wrong, sizes = chances[0], votes.items_labelled
     is_open = ~is_gold[votes.items]
     rates = np.array([votes.by_source(chance) for chance in chances])
     # The less the votes settle, the more a rate leans on itself (the missing information).

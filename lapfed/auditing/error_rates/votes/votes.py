@@ -49,6 +49,13 @@ class Votes:
         return np.bincount(self.sources)
 
     @cached_property
+    def items_labelled(self) -> Array:
+        """By each source. Its repeats on one item tell no more of its rate."""
+        return np.bincount(
+            np.unique(self.items * self.source_count + self.sources) % self.source_count
+        )
+
+    @cached_property
     def _repeats(self) -> tuple[Array, Array]:
         keys = self.items * self.source_count + self.voices[self.sources]
         _, firsts, at, counts = np.unique(keys, True, True, True)
