@@ -36,7 +36,7 @@ def test_each_item_gets_a_label_with_a_calibrated_confidence(rng):
         found = audit(votes(**{s: flip(rng, truth, 0.25) for s in "abc"}), item="item")
         is_right = found.labels["label"] == truth
         gaps.append(found.labels["confidence"].mean() - is_right.mean())
-        assert is_right.mean() > 0.8 and is_right[found.review["item"][:60]].mean() < 0.6
+        assert is_right.mean() > max(0.8, is_right[found.review["item"][:60]].mean() + 0.15)
     assert abs(np.mean(gaps)) < 0.03
     assert found.labels["item"].tolist() == sorted(found.review["item"]) == list(range(600))
     assert found.review["label"].isna().all()

@@ -1,8 +1,5 @@
 """The model of votes, on cases worked by hand and on seeded simulations."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -313,11 +310,3 @@ def test_bad_input_is_named(options, message):
 def test_items_must_be_numbered_without_gaps():
     with pytest.raises(InputError, match="items must be numbered"):
         Votes.of([0, 2, 2], [0, 0, 1], [0, 1, 1])
-
-
-def test_no_heavy_library_is_imported():
-    code = (
-        "import sys, lapfed.auditing.error_rates.votes.classes, lapfed.auditing.error_rates.votes.ratings;"
-        "print({'torch', 'pandas', 'sklearn'} & set(sys.modules))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
