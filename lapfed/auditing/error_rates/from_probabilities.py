@@ -60,7 +60,8 @@ def _flag_erased_classes(data: AuditData, judged: ModelEstimates) -> None:
     """A source that lost a rare class has few wrong labels, and they are the ones that matter."""
     found = judged.diagnosis
     strength, hidden = found.erased
-    is_erased = (strength > 1) & (found.statistics.counts < 0.02 * hidden)
+    # With two classes, a few such labels could be a far lower base rate.
+    is_erased = (strength > 1) & (found.statistics.counts <= 0.1 * hidden * (len(data.classes) > 2))
     is_erased &= ~(judged.flagged | data.trusted | found.foreign)[:, None]
     for source, label in np.argwhere(is_erased).tolist():
         share = min(hidden[source, label] / found.rows[source], 1)
