@@ -22,6 +22,8 @@ from .learners.base import Fit, Learner, TrainingSpec
 from .model_check import ModelCheck, ModelFindings
 
 FEWEST_GOLD = 10
+WORTH_REFITTING = 0.05
+"""If inputs change this share of the best labels, the model learns again from the new ones."""
 SURE_ENOUGH, NOISY = 0.8, 0.03
 """Inputs alone change a label of a source that is not bad only with this confidence, and only if
 this share of all such labels looks wrong: fewer may well be the model's own mistakes."""
@@ -117,9 +119,13 @@ def _first_fits(data: AuditData, evidence: Evidence, met: Array) -> dict[str, Fi
         return {}
     rows, fits = np.arange(len(data.y)), {}
     if met[data.sources].mean() > 0.5:
-        best = data.as_targets(from_votes.infer(data, None).label[data.items])
-        once = np.isin(rows, data.firsts)
-        fits["repair"] = evidence.learner.fit(TrainingSpec(once, best), once)
+        best, once = from_votes.infer(data, None).label, np.isin(rows, data.firsts)
+        fit = evidence.learner.fit(TrainingSpec(once, data.as_targets(best[data.items])), once)
+        if data.classes:
+            better = from_votes.infer(data, fit.outputs).label
+            if np.mean(better != best) > WORTH_REFITTING:
+                fit = evidence.learner.fit(TrainingSpec(once, better[data.items]), once)
+        fits["repair"] = fit
     spec = TrainingSpec(rows >= 0, data.as_targets(data.with_gold))
     return {"pool": evidence.learner.fit(spec, spec.kept)} | fits
 

@@ -112,7 +112,8 @@ def test_a_folder_loses_nothing(tmp_path):
         lapfed.audit(frame, out=out)
     assert not (out / "earlier").exists()
     (out / "suspects.csv").write_text("checked by hand")
-    lapfed.audit(frame, out=out)
+    with pytest.warns(UserWarning, match="files are kept in"):
+        lapfed.audit(frame, out=out)
     assert [p.read_text() for p in out.glob("earlier/*/suspects.csv")] == ["checked by hand"]
     with pytest.raises(InputError, match="overwrite its input"):
         lapfed.audit(out / "suspects.csv", out=out)
