@@ -41,15 +41,31 @@ def as_categories(column: Column, known: Collection[str] = ()) -> pd.Categorical
 
 
 def as_labels(column: Column) -> pd.Categorical:
-    """Spellings such as cat, Cat and cat., or 1 and 1.0, take the commonest one."""
+    """Spellings such as cat, Cat and cat., 1 and 1.0, or yes and TRUE, take the commonest one."""
     names = as_names(column)
     spellings = pd.Series(names).value_counts().index
+    keys = {name: _label_key(name) for name in names.categories}
+    truths = _truth_values(set(keys.values()))
+    keys = {name: truths.get(key, key) for name, key in keys.items()}
     commonest: dict[str, str] = {}
     for spelling in spellings:
-        commonest.setdefault(_label_key(spelling), spelling)
-    chosen = pd.Index([commonest[_label_key(name)] for name in names.categories], dtype=str)
+        commonest.setdefault(keys[spelling], spelling)
+    chosen = pd.Index([commonest[key] for key in keys.values()], dtype=str)
     missing = [name for name in chosen if name.lower() in ("n/a", "#n/a", "na", "nan", "null", "?")]
     return _merged(names.codes, chosen, missing)
+
+
+def _truth_values(keys: set[str]) -> dict[str, str]:
+    """Which labels mean true or false. The N of T, F, N does not, nor the 1 of 0, 1, 2."""
+    truths = dict(_TRUTHS)
+    others = keys - set("tfyn10")
+    if not any(len(key) == 1 and key.isalpha() for key in others):
+        for pair in (("true", "false"), ("yes", "no")):
+            has_both = {word[0] for word in pair} <= keys
+            truths |= {word[0]: truths.get(word, word) for word in pair if has_both or word in keys}
+    if {"1", "0"} <= keys and not any(re.fullmatch(r"[-+]?\d[\d.,]*", key) for key in others):
+        truths |= {"1": "true", "0": "false"}
+    return truths
 
 
 def _label_key(name: str) -> str:

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 
 from lapfed.data.readers.read import Records
-from lapfed.data.readers.tabular import find_column
+from lapfed.data.readers.tabular import find_column, is_not_data
 from lapfed.errors import InputError
 from lapfed.utils.arrays import Array
 from lapfed.utils.limits import check_classes
 
 from .categories import Column, as_categories, as_labels, as_names
 from .integer_codes import Features, are_class_codes
+from .multi_label import ADVICE, joined_label
 from .numbers import as_numbers, decimal_comma
 from .text import Texts, as_texts, is_text
 
@@ -46,20 +47,20 @@ def label_rows(
     ignore: Iterable[str] = (),
     task: Task = "auto",
 ) -> Labelled:
-    table, notes = records.table, list(records.notes)
+    table, notes, item = records.table, list(records.notes), item or records.item
     roles = {"label": label, "source": source, "item": item}
     names = {role: find_column(table, name) for role, name in roles.items() if name is not None}
     if len(set(names.values())) < len(names):
         raise InputError(f"the {' and the '.join(names)} must be different columns")
-    unused = {*names.values(), *(find_column(table, name) for name in ignore)}
+    unused = {*names.values(), *records.not_inputs, *(find_column(table, name) for name in ignore)}
     sources = as_names(table[names["source"]]) if source else None
     labels, kept = table[names["label"]], np.ones(len(table), bool)
-    is_not_data = _is_not_data(table, names.values())
+    not_data = is_not_data(table, names.values())
     for fault, rows in (
         ("no label", as_labels(labels).isna()),
         ("no source", None if sources is None else sources.isna()),
         ("an image or array that cannot be read", records.broken),
-        ("totals or a repeated header", is_not_data),
+        ("totals or a repeated header", not_data),
     ):
         if rows is not None:
             kept = _without(rows, fault, kept, table, notes)
@@ -82,7 +83,7 @@ def label_rows(
         raise InputError(f"no row can be used. {' '.join(notes)}")
     if sources is not None:
         is_footer = (table[~kept].notna().sum(axis=1) < 2).to_numpy()
-        named = sources[~kept][~is_not_data[~kept] & ~is_footer]
+        named = sources[~kept][~not_data[~kept] & ~is_footer]
         if lost := set(named.dropna().unique()) - set(sources[kept].unique()):
             notes.append(f"No row is left of these sources: {', '.join(sorted(lost)[:20])}.")
 
@@ -90,6 +91,14 @@ def label_rows(
     if isinstance(targets, pd.Categorical):
         classes, targets = targets.categories.tolist(), targets.codes.astype(np.int64)
         check_classes(len(classes))
+        if joined := joined_label(classes):
+            problem = f"{names['label']} holds several labels in one cell, such as {joined!r}"
+            if task != "classification":
+                raise InputError(
+                    f"{problem}. {ADVICE}. If each combination is a class, set the task (--task) "
+                    "to classification"
+                )
+            notes.append(f"{problem}. Each combination is taken as a class.")
     if targets.min() == targets.max():
         only = repr(classes[0]) if classes else targets[0]
         raise InputError(f"there is only one class: {names['label']} is {only} in every row")
@@ -111,18 +120,6 @@ def _without(rows: Array, fault: str, kept: Array, table: pd.DataFrame, notes: l
         place = table["file"].iloc[first] if "file" in table else f"data row {first + 1}"
         notes.append(f"Left out {count:,} row{'s' * (count > 1)} with {fault}, such as {place}.")
     return np.asarray(kept & ~rows)
-
-
-def _is_not_data(table: pd.DataFrame, roles: Iterable[str]) -> Array:
-    """Headers that joining files left among the rows, and a last row of totals."""
-    found = np.ones(len(table), bool)
-    for name in (*roles, *table.columns[:2]):
-        if found.any():
-            found[found] = as_names(table[name][found]) == name
-    for name, first in table.iloc[-1].dropna().head(1).items():
-        if str(first).lower().strip(" :") in ("total", "totals", "grand total", "sum"):
-            found[-1] = np.sum(as_names(table[str(name)]) == str(first).strip()) == 1
-    return found
 
 
 def _as_targets(

@@ -13,14 +13,15 @@ from PIL import Image
 from pyarrow import parquet
 
 from lapfed.data.preprocess.integer_codes import refuse_token_ids
+from lapfed.data.preprocess.multi_label import one_label_each
 from lapfed.errors import InputError
 from lapfed.utils.arrays import Array
 from lapfed.utils.limits import check_memory
 
-from . import reading
+from . import annotator_columns, label_studio, reading
 from .image_folders import files_in, folder_names, skipped
 from .images import Shape, channels_first, decode, is_image, usual_size
-from .tabular import SPREADSHEETS, plain_name, read_cells, with_names
+from .tabular import SPREADSHEETS, find_column, plain_name, read_cells, with_names
 
 MOST_COLUMNS = 200
 """Beyond this, a matrix's columns are pixels or embeddings, which mean nothing one by one."""
@@ -44,6 +45,9 @@ class Layout:
     needed: tuple[str, ...] | None = None
     """At prediction, the columns that the model takes."""
     takes_arrays: bool = False
+    annotators: tuple[str, ...] = ()
+    """Columns that each hold one source's labels."""
+    item: str | None = None
 
     def inputs_among(self, nested: Iterable[str]) -> str | None:
         """The one column of images or arrays that is to be read, if any."""
@@ -76,16 +80,28 @@ class Records:
     splits: Array | None = None
     """For each row, the folder such as train or test in which it lies."""
     notes: tuple[str, ...] = ()
+    item: str | None = None
+    """Where the data had a row for each item and this has one for each vote: the item's column."""
+    origins: Array | None = None
+    """Then also the position in the data of each vote's row, by the table's index."""
+    not_inputs: tuple[str, ...] = ()
+
+    @property
+    def row_numbers(self) -> Array:
+        """In the data, from 1."""
+        index = self.table.index.to_numpy()
+        return np.asarray((index if self.origins is None else self.origins[index]) + 1)
 
     def __len__(self) -> int:
         return len(self.table)
 
     def where(self, kept: Array) -> "Records":
-        if kept.all():
-            return self
-        each = self.arrays, self.broken, self.splits
-        arrays, broken, splits = (None if a is None else a[kept] for a in each)
-        return replace(self, table=self.table[kept], arrays=arrays, broken=broken, splits=splits)
+        return self if kept.all() else self.take(np.flatnonzero(kept))
+
+    def take(self, rows: Array) -> "Records":
+        each, table = (self.arrays, self.broken, self.splits), self.table.iloc[rows]
+        arrays, broken, splits = (None if a is None else a[rows] for a in each)
+        return replace(self, table=table, arrays=arrays, broken=broken, splits=splits)
 
 
 def read(data: Any, layout: Layout) -> Records:
@@ -104,7 +120,57 @@ def read(data: Any, layout: Layout) -> Records:
         raise InputError(f"expected a path, a DataFrame or a Dataset, not {type(data).__name__}")
     if not len(records):
         raise InputError("the data has no rows")
-    return records
+    return _from_annotators(records, layout) if layout.annotators else records
+
+
+def _from_annotators(records: Records, layout: Layout) -> Records:
+    columns = annotator_columns.find(records.table, layout.annotators)
+    votes, notes = annotator_columns.votes_in(records.table, columns)
+    table = records.table.drop(columns=columns)
+    item = find_column(table, layout.item) if layout.item else annotator_columns.id_column(table)
+    if item is None:
+        item, votes["item"] = "item", votes.index + 1
+    return _with_votes(replace(records, table=table, item=item), votes, notes, layout)
+
+
+def _from_label_studio(tasks: pd.DataFrame, layout: Layout) -> Records:
+    with reading("the Label Studio export"):
+        records = Records(with_names(label_studio.task_data(tasks)))
+        if not layout.names:
+            return records
+        votes, notes = label_studio.votes_in(tasks, layout.names[0])
+    item = layout.item or "item"
+    if layout.item not in records.table:
+        votes[item] = tasks["id"].iloc[votes.index] if "id" in tasks else votes.index + 1
+    if layout.names[-1] != "source" and layout.names[1:] and layout.names[-1] in records.table:
+        del votes["source"]  # a field of the tasks is asked for in the annotator's place
+    votes["label"] = one_label_each(votes["label"].rename(layout.names[0]))
+    return _with_votes(replace(records, item=item), votes.infer_objects(), notes, layout)
+
+
+def _with_votes(records: Records, votes: pd.DataFrame, notes: list[str], layout: Layout) -> Records:
+    """A row for each vote. The index of `votes` is the position of its row in `records`."""
+    if records.arrays is not None:
+        check_memory(
+            2 * len(votes) * records.arrays[0].nbytes, f"the inputs of {len(votes):,} votes"
+        )
+    origins = votes.index.to_numpy()
+    votes = votes.rename(columns=dict(zip(("label", "source"), layout.names, strict=False)))
+    if hidden := [name for name in records.table.columns if name in votes]:
+        notes.append(
+            f"The data's own {' and '.join(hidden)} is not used: the votes take that name."
+        )
+    records = records.take(origins)
+    parts = [part.reset_index(drop=True) for part in (records.table.drop(columns=hidden), votes)]
+    table = with_names(pd.concat(parts, axis=1))
+    table.attrs = records.table.attrs
+    return replace(
+        records,
+        table=table,
+        origins=origins,
+        not_inputs=tuple(votes.columns),
+        notes=(*records.notes, *notes),
+    )
 
 
 def _read_path(path: Path, layout: Layout) -> Records:
@@ -173,9 +239,15 @@ def _from_frame(frame: pd.DataFrame, layout: Layout) -> Records:
     if any(frame.index.names) and not set(frame.index.names) & set(frame.columns):
         frame = frame.reset_index()
     table = with_names(frame)
+    if label_studio.is_export(table):
+        return _from_label_studio(table, layout)
     for name, kind in table.dtypes.items():
         if isinstance(kind, pd.ArrowDtype) and kind.pyarrow_dtype == pa.string_view():
             table[name] = pd.arrays.ArrowExtensionArray(pa.array(table[name]).cast(pa.string()))
+    labels = annotator_columns.find(table, layout.annotators) if layout.annotators else []
+    for name in table.columns:
+        if name in labels or plain_name(name) in map(plain_name, layout.names[:1]):
+            table[name] = one_label_each(table[name])
     kinds = dict, bytes, Image.Image, list, tuple, np.ndarray
     firsts = {
         str(name): cells.iloc[cells.notna().argmax()] for name, cells in table.items() if len(cells)

@@ -8,17 +8,21 @@ import re
 import unicodedata
 import warnings
 from collections import Counter
+from collections.abc import Iterable
 from difflib import get_close_matches
 from itertools import pairwise
 from pathlib import Path
 
 import charset_normalizer
 import duckdb
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lapfed.data.preprocess.categories import as_names
 from lapfed.errors import InputError, unknown
+from lapfed.utils.arrays import Array
 from lapfed.utils.limits import check_memory
 
 from . import reading
@@ -180,6 +184,18 @@ def _read_sheet(path: Path, sheet: str | None) -> pd.DataFrame:
             stacklevel=1,
         )
     return cells
+
+
+def is_not_data(table: pd.DataFrame, roles: Iterable[str]) -> Array:
+    """Headers that joining files left among the rows, and a last row of totals."""
+    found = np.ones(len(table), bool)
+    for name in (*roles, *table.columns[:2]):
+        if found.any():
+            found[found] = as_names(table[name][found]) == name
+    for name, first in table.iloc[-1].dropna().head(1).items():
+        if str(first).lower().strip(" :") in ("total", "totals", "grand total", "sum"):
+            found[-1] = np.sum(as_names(table[str(name)]) == str(first).strip()) == 1
+    return found
 
 
 def with_names(table: pd.DataFrame) -> pd.DataFrame:
