@@ -108,8 +108,10 @@ class AuditData:
         """With the middle source's units, so that one in other units does not set them."""
         if self.classes:
             return self
-        centre = np.median(self.means(self.y))
-        scale = np.median(np.sqrt(self.means((self.y - centre) ** 2))) or self.y.std()
+        centre = float(np.median(self.y))
+        gaps = np.abs(self.y - centre)
+        scale = lower_median(np.sqrt(self.means(gaps**2))) or self.y.std()
+        scale = min(scale, 5 * np.median(gaps) or scale)  # in case most send a few wild values
         return replace(self, units=(centre, scale))
 
     def as_targets(self, y: Array) -> Array:
@@ -157,3 +159,8 @@ def input_sketch(x: Array) -> Array:
 
 def evenly(rows: Array, most: int) -> Array:
     return rows[:: -(-len(rows) // most) or 1]
+
+
+def lower_median(values: Array) -> float:
+    """It holds even if half of the values are far too large."""
+    return float(np.quantile(values, 0.5, method="lower"))

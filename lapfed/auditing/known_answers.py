@@ -39,7 +39,8 @@ class Keys:
             names = pd.Series(np.arange(len(self.rows)), np.asarray(self.items, object))
             names = names[names.index.notna() & ~names.index.duplicated()]
             given = pd.Series(np.asarray(as_names(items), object))
-            found = given.map(names).fillna(_unescaped(given).map(names)).fillna(-1).to_numpy(int)
+            plain = _unescaped(given).replace(r"^(-?\d+)\.0$", r"\1", regex=True)
+            found = given.map(names).fillna(plain.map(names)).fillna(-1).to_numpy(int)
             is_named = given.notna().to_numpy()
         if (rows := _column(table, "row")) is not None:
             by_row = pd.Index(self.rows).get_indexer(pd.Index(as_numbers(rows, False).values))

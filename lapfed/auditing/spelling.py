@@ -71,7 +71,7 @@ def label_notes(data: AuditData) -> list[str]:
     alone, unused = [], []
     for label in np.argsort(-totals, kind="stable").tolist():
         name, size = data.classes[label], totals[label]
-        if size < FEWEST_ROWS and len(slips) <= LABELS_NAMED and not name[-1].isdigit():
+        if 0 < size < FEWEST_ROWS and len(slips) <= LABELS_NAMED and not name[-1].isdigit():
             common = [data.classes[at] for at in np.flatnonzero(totals > 20 * size)]
             if meant := get_close_matches(name, common, 1):
                 rows = f"{size} row{'s' * int(size > 1)}"
@@ -83,9 +83,9 @@ def label_notes(data: AuditData) -> list[str]:
         if users[label] > 1 and lacking.any():
             unused.append(f"the label {name} is never used by {listing(data.named(lacking))}")
     notes = []
-    for parts, ending in (slips, ""), (alone, ", which cannot be checked"), (unused, ""):
+    for parts in slips, alone, unused:
         if parts:
             more = len(parts) - LABELS_NAMED
             text = "; ".join(parts[:LABELS_NAMED] + ["and likewise for other labels"] * (more > 0))
-            notes.append(f"{text[0].upper()}{text[1:]}{ending}.")
+            notes.append(f"{text[0].upper()}{text[1:]}.")
     return notes

@@ -124,6 +124,12 @@ def _headline(
     ):
         if named:
             sentences.append(f"{wording}: {listing(named)}.")
+    believed = data.trusted & ~found.doubted
+    if believed.any() and (found.mislabelled | believed).all() and (~believed).sum() > 1:
+        sentences.append(
+            f"Every other source is blamed because you trust {listing(data.named(believed))}; if "
+            "that could be wrong, audit again without --trusted."
+        )
     return " ".join(sentences)
 
 

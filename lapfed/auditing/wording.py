@@ -40,11 +40,14 @@ def mistakes(joint: Array, classes: list[str], rate: float) -> str:
         for label, truth in zip(*np.unravel_index(order, wrong.shape), strict=True)
         if wrong[label, truth] > max(wrong.max() / 3, wrong.sum() * 0.8 / len(joint))
     ]
+    overall = f"about {percent(rate)} of its labels look wrong"
     if not pairs:
-        return f"about {percent(rate)} of its labels look wrong, spread over the classes"
+        return f"{overall}, spread over the classes"
     (share, truth, label), *more = pairs
     first = f"labels {truth} as {label} in {percent(share)} of cases"
-    return listing([first, *(f"{truth} as {label} in {percent(s)}" for s, truth, label in more)])
+    said = listing([first, *(f"{truth} as {label} in {percent(s)}" for s, truth, label in more)])
+    is_most = wrong.ravel()[order[: len(pairs)]].sum() > wrong.sum() / 2
+    return said if is_most else f"{overall}; it {said}"
 
 
 def miscalibration(slope: float, gap: float) -> str:

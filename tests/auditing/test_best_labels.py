@@ -73,6 +73,12 @@ def test_a_filled_in_review_works_in_place_and_is_never_lost(crowd, tmp_path):
         audit(data, item="item", gold=out / "labels.csv", out=out)
 
 
+def test_a_review_finds_rows_that_name_no_item(crowd, tmp_path):
+    cast = crowd[0].assign(item=crowd[0]["item"].mask(crowd[0].index % 50 == 0))
+    audit(cast, item="item").review.assign(label="dog").to_csv(tmp_path / "gold.csv", index=False)
+    assert (audit(cast, item="item", gold=tmp_path / "gold.csv").labels["label"] == "dog").all()
+
+
 def test_gold_is_never_overruled(rng):
     frame, truth = table(rng)
     against = (truth[:8] + 1) % 3

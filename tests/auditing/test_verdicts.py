@@ -27,7 +27,8 @@ def test_copies_of_one_source_do_not_outvote_the_others(rng):
     assert bad(found) == ["bot", "c1", "c2"]
     assert of(found, "bot")["error_rate"] == pytest.approx(np.mean(bot != truth), abs=0.03)
     assert any(note.startswith("bot, c1 and c2 are copies") for note in found.notes)
-    assert any("bot, c1 and c2" in note for note in audit(cast, item="item").notes)
+    alone = audit(cast, item="item")
+    assert bad(alone) == ["bot", "c1", "c2"] and "bot, c1 and c2" in alone.notes[0]
 
 
 def test_rows_exported_twice_change_nothing(rng):
@@ -114,15 +115,26 @@ def test_sources_that_lost_a_rare_outcome_are_found(rng):
     assert bad(audit({"x": x, "source": source, "label": y * (source > 5)})) == list("012345")
 
 
-@pytest.mark.parametrize(("code", "share"), [(-999, 0.04), (9999, 0.01)])
-def test_a_sensors_error_code_is_found(rng, code, share):
+@pytest.mark.parametrize(
+    ("code", "share", "senders"),
+    [(-999, 0.04, "5"), (9999, 0.01, "5"), (0, 0.04, "5"), (-999, 0.2, "012")],
+)
+def test_a_sensors_error_code_is_found(rng, code, share, senders):
     x, source = rng.normal(size=(3000, 4)), np.arange(3000) % 6
     y = 20 + x @ [3, -2, 1, 0] + rng.normal(size=3000)
-    is_code = (source == 5) & (rng.random(3000) < share)
+    is_code = np.isin(source, list(map(int, senders))) & (rng.random(3000) < share)
     found = audit({"x": x, "source": source, "label": np.where(is_code, code, y)})
-    assert bad(found) == ["5"] and str(code) in of(found, "5")["reason"]
+    assert bad(found) == list(senders) and f"such as {code}" in of(found, senders[0])["reason"]
     assert sorted(found.suspects.index) == np.flatnonzero(is_code).tolist()
-    assert found.comparison["r2"].min() > 0.9 and (found.labels["label"] - y).abs().max() < 4
+    assert found.comparison["r2"].max() > 0.9 and (found.labels["label"] - y).abs().max() < 4
+
+
+def test_a_raters_error_code_is_found(rng):
+    truth, is_code = rng.normal(50, 10, 300), rng.random(300) < 0.04
+    ratings = {name: truth + rng.normal(size=300) for name in "abcd"}
+    ratings["a"][is_code] = -999
+    found = audit(votes(**ratings), item="item")
+    assert bad(found) == ["a"] and "such as -999" in of(found, "a")["reason"]
 
 
 def test_a_long_tail_is_no_error_code(rng):
@@ -146,6 +158,12 @@ def test_a_careless_trusted_source_is_blamed_and_the_others_are_not(rng, wrong):
     cast = votes(**{f"s{n}": flip(rng, truth, wrong if n == 3 else 0.05) for n in range(4)})
     for found in audit(frame, trusted="s3"), audit(cast, item="item", trusted="s3"):
         assert bad(found) == ["s3"] and found.headline == "Trusted, yet looks bad: s3."
+
+
+def test_the_headline_says_when_all_blame_rests_on_trust(rng):
+    frame, truth = table(rng)
+    frame["label"] = np.where(frame["source"] == "s0", (truth + 1) % 3, truth)
+    assert "blamed because you trust s0" in audit(frame, trusted="s0").headline
 
 
 def test_the_headline_says_when_it_could_not_tell(rng):

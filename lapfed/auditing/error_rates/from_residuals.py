@@ -7,29 +7,28 @@ as a classifier's source would, with the values cut into bins.
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import bdtrc, ndtr
+from scipy.special import ndtr
 
-from lapfed.auditing.audit_data import FALSE_ALARMS, LEAST_FAULT, AuditData
+from lapfed.auditing.audit_data import LEAST_FAULT, AuditData, lower_median
 from lapfed.auditing.wording import figure, miscalibration, percent
 from lapfed.diagnosis.rate_estimate import Z95
 from lapfed.utils.arrays import Array
 
 from .estimates import ModelEstimates
 from .from_probabilities import measure
+from .wild_values import are_wild, flag_wild
 
 BINS = 5
 FAR = 0.05
 """The share of the best sources' rows that count as far off."""
-WILD = 10
-"""In multiples of the distance that counts as far off."""
 
 
 def judge(data: AuditData, expected: Array, start: Array) -> ModelEstimates:
     misses = np.abs(data.y - expected)
     typical = np.array([np.quantile(misses[rows], 0.9) for rows in data.rows_of])
-    fitting = data.trusted if data.trusted.any() else typical <= 1.5 * np.median(typical[start])
+    fitting = data.trusted if data.trusted.any() else typical <= 1.5 * lower_median(typical[start])
     judged = measure(*_binned(data, expected, fitting), fitting)
-    is_wild = _are_wild(data, misses, np.median(typical[fitting]))
+    is_wild = are_wild(data, misses)
     usual = judged.reference[data.sources] & ~is_wild
     limit = np.quantile(misses[usual], 1 - FAR) + 1e-9 * data.y.std()
     is_far = misses > limit
@@ -71,42 +70,9 @@ def judge(data: AuditData, expected: Array, start: Array) -> ModelEstimates:
                 f"{percent(share[source])} of its values lie more than {figure(limit)} from what "
                 f"is expected, against {percent(FAR)} at the best sources"
             )
-    _flag_wild_values(data, is_wild, judged)
+    judged.chance_wrong[is_wild] = 1
+    flag_wild(data, is_wild, judged)
     return judged
-
-
-def _are_wild(data: AuditData, misses: Array, typical_miss: float) -> Array:
-    """Far from the prediction and from the usual values, and one value or one source's doing.
-
-    A long tail, as of incomes, is neither.
-    """
-    least, most = np.median([np.quantile(data.y[r], [0.1, 0.9]) for r in data.rows_of], axis=0)
-    is_outside = np.abs(data.y - (least + most) / 2) > 2 * (most - least)
-    is_wild = is_outside & (misses > WILD * typical_miss) & (most > least)
-    counts = np.bincount(data.sources, is_wild)
-    usual = (np.median(counts / data.sizes) + 1 / len(data.y)).clip(0, 1)
-    is_own = bdtrc(counts - 1, data.sizes, usual) < FALSE_ALARMS / len(data.names) / 10
-    # In a long tail, less extreme values are at least as common as the wild ones.
-    is_between = is_outside & ~is_wild
-    is_own &= np.bincount(data.sources, is_between) < counts / 2
-    values, repeats = np.unique(data.y[is_wild], return_counts=True)
-    codes = values[repeats >= max(3, (is_wild.sum() + is_between.sum()) / 4)]
-    return np.asarray(is_wild & (is_own[data.sources] | np.isin(data.y, codes)))
-
-
-def _flag_wild_values(data: AuditData, is_wild: Array, judged: ModelEstimates) -> None:
-    """However few they are, they ruin any mean."""
-    judged.chance_wrong[is_wild], shares = 1, data.means(is_wild)
-    for source in np.flatnonzero(shares).tolist():
-        values, counts = np.unique(data.y[is_wild & (data.sources == source)], return_counts=True)
-        if not judged.flagged[source] or judged.rate[source] < min(2 * shares[source], 1):
-            judged.remarks[source] = (
-                f"{counts.sum():,} of its values lie far outside the usual range, such as "
-                f"{values[counts.argmax()]:g}"
-            )
-        judged.flagged[source] = True
-    for bound in (judged.low, judged.rate, judged.high):
-        np.maximum(bound, shares, out=bound)
 
 
 def _binned(data: AuditData, expected: Array, start: Array) -> tuple[AuditData, Array]:

@@ -14,6 +14,7 @@ from .votes.classes import ClassFindings, infer_classes
 from .votes.findings import Findings, Group
 from .votes.ratings import RatingFindings, infer_ratings
 from .votes.votes import Votes
+from .wild_values import are_wild, flag_wild
 
 ENOUGH_SHARED = 100
 BAD_ANYWHERE = 0.2
@@ -45,6 +46,8 @@ def judge(data: AuditData, found: Findings, judged_here: Array) -> Estimates:
     believed = data.trusted & ~np.isin(np.arange(len(data.sizes)), found.doubted)
     standard = judged_here & (found.checked > 0) & ~believed
     usual = 0.0
+    for group in found.groups:
+        standard[group.sources[1:]] &= group.kind != "copies"
     if standard.any():
         better = standard & (found.rate <= np.median(found.rate[standard]))
         usual = np.average(found.rate[better], weights=data.sizes[better])
@@ -64,6 +67,9 @@ def judge(data: AuditData, found: Findings, judged_here: Array) -> Estimates:
             judged.remarks[source] = mistakes(judged.joints[source], data.classes, rate[source])
         elif isinstance(found, RatingFindings):
             judged.remarks[source] = _rating_fault(data, found, source)
+    if not data.classes:
+        misses = np.abs(data.y - found.label[data.items])
+        flag_wild(data, are_wild(data, misses) & (data.is_shared | data.is_gold), judged)
     for group in found.groups:
         if group.rivals:
             sides = group.sources + group.rivals
