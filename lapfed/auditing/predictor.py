@@ -61,10 +61,12 @@ class Predictor:
         from .learners.network import outputs_of_each  # which imports torch
 
         records = read(data, self.encoding.layout(sheet))
-        x, notes = self.encoding.of_new(records)
-        each = outputs_of_each(self.network, self.models, x, len(self.classes))
-        total = np.add.reduce([softmax(o, axis=1) if self.classes else o for o in each])
-        mean = total.astype(np.float64) / len(self.models)
+        parts, notes = self.encoding.parts_of_new(records)
+        totals = []
+        for x in parts:
+            each = outputs_of_each(self.network, self.models, x, len(self.classes))
+            totals.append(sum(softmax(o, axis=1) if self.classes else o for o in each))
+        mean = np.concatenate(totals).astype(np.float64) / len(self.models)
         if self.classes:
             best = spelled(mean.argmax(axis=1), self.classes)
             table = pd.DataFrame({"prediction": best, "confidence": mean.max(axis=1).round(4)})

@@ -63,9 +63,10 @@ def judge(data: AuditData, expected: Array, start: Array) -> ModelEstimates:
             judged.rate[source] = judged.high[source] = 1
             judged.remarks[source] = miscalibration(slope, (y - theirs).mean())
         else:
-            judged.chance_wrong[own] = np.where(
-                is_far[own], 1 - FAR / share[source], rate[source] * (1 - response - FAR)
-            )
+            tame = own[~is_wild[own]]
+            excess = 1 - FAR * len(tame) / max(is_far[tame].sum(), FAR * len(tame), 1e-9)
+            graded = judged.chance_wrong[tame]
+            judged.chance_wrong[tame] = np.maximum(graded, excess * is_far[tame])
             judged.remarks[source] = (
                 f"{percent(share[source])} of its values lie more than {figure(limit)} from what "
                 f"is expected, against {percent(FAR)} at the best sources"

@@ -57,13 +57,12 @@ def prepare(
     if arrays is not None:
         encoding = Encoding.of_arrays(arrays, model == "pretrained", labelled.records.column)
         texts, compared = [], summaries(arrays)
-    elif model in ("conv", "pretrained"):
-        raise InputError(f"the model {model} needs images, and this data is a table")
+    elif model == "conv":
+        raise InputError("the model conv needs images, and this data is a table")
     else:
-        encoding = Encoding.of_columns(columns)
-        plain = encoding.numbers | encoding.categories
-        texts = [name for name in columns if name not in plain]
-        compared = {name: values for name, values in columns.items() if name in plain}
+        encoding = Encoding.of_columns(columns, pretrained=model == "pretrained")
+        texts = list(encoding.texts)
+        compared = {name: values for name, values in columns.items() if name not in texts}
     with embedding_on(device):
         x = encoding.of(columns, arrays, len(data.y))
 
