@@ -42,6 +42,7 @@ def audit(
     label: str = "label",
     *,
     item: str | None = None,
+    annotators: Iterable[str] = (),
     group: str | None = None,
     time: str | None = None,
     gold: Any = None,
@@ -59,7 +60,8 @@ def audit(
 
     `data` is a file, an image folder, a DataFrame, a dict of arrays or a torch Dataset. Of its
     columns, `item` names the thing that several sources labelled, `group` rows that belong
-    together, such as a patient's, and `time` when each label was given.
+    together, such as a patient's, and `time` when each label was given. If each source has a
+    column of its own, `annotators` names those in place of `source` and `label`.
 
     `gold` is a file or DataFrame of true labels, with the columns `item` (or `row`) and `label`.
     `probabilities` are the out-of-fold outputs of your own model, which then replaces lapfed's.
@@ -76,7 +78,9 @@ def audit(
         save.check_folder(folder, [data, probabilities], gold)
     side = BACKBONE_SIDE if model == "pretrained" else Layout.side
     ignored = (*_several(ignore), *filter(None, [group, time]))
-    records = read(data, Layout((label, source), side, sheet=sheet, ignore=ignored))
+    layout = Layout((label, source), side, sheet=sheet, ignore=ignored, item=item)
+    records = read(data, replace(layout, annotators=tuple(_several(annotators))))
+    item = item or records.item
     labelled = label_rows(records, label, source, item, ignored, cast(Task, task))
     table, notes = labelled.records.table, list(labelled.notes)
     audited = _audit_data(labelled, source, _several(trusted))
@@ -87,7 +91,8 @@ def audit(
         audited = replace(audited, groups=groups)
     if time:
         audited = replace(audited, times=read_times(table[find_column(table, time)]))
-    keys = Keys(table.index.to_numpy() + 1, len(records), labelled.items, item, label)
+    total = len(records) if records.origins is None else None
+    keys = Keys(labelled.records.row_numbers, total, labelled.items, item, label)
     if gold is not None:
         audited = replace(audited, gold=read_gold(gold, keys, audited, notes))
     outputs = None if probabilities is None else read_probabilities(probabilities, keys, audited)

@@ -41,7 +41,7 @@ class AuditData:
     groups: Array
     """Rows with one number are not independent, and share a fold."""
     sketches: Array
-    """A short summary of each row's inputs."""
+    """A short summary of each row's inputs, or no columns if sources are not compared by them."""
     units: tuple[float, float] = 0.0, 1.0
     """The centre and the scale of measured values, as a model learns them."""
     times: "pd.Index[pd.Timestamp] | pd.Index[float] | None" = None

@@ -24,9 +24,9 @@ class Keys:
     """How other files name the rows under audit."""
 
     rows: Array
-    """Their numbers in the data, from 1."""
-    total: int
-    """Of the data's rows, with those that were left out."""
+    """Their numbers in the data, from 1. A row that holds several votes repeats."""
+    total: int | None
+    """Of the data's rows, with those that were left out; None if rows hold several votes."""
     items: pd.Categorical | None
     item_column: str | None
     label_column: str
@@ -43,7 +43,9 @@ class Keys:
             found = given.map(names).fillna(plain.map(names)).fillna(-1).to_numpy(int)
             is_named = given.notna().to_numpy()
         if (rows := _column(table, "row")) is not None:
-            by_row = pd.Index(self.rows).get_indexer(pd.Index(as_numbers(rows, False).values))
+            numbers, firsts = np.unique(self.rows, return_index=True)
+            at = pd.Index(numbers).get_indexer(pd.Index(as_numbers(rows, False).values))
+            by_row = np.append(firsts, -1)[at]
             return np.where(is_named, found, by_row)
         return None if items is None else found
 
@@ -96,20 +98,21 @@ def read_probabilities(given: Any, keys: Keys, data: AuditData) -> Array:
     table = _as_table(given)
     named, what = keys.find(table), "probabilities" if data.classes else "predictions"
     if named is not None:
-        by_row = _column(table, "row") is not None and len(table) > len(data.gold)
-        units = np.arange(len(data.y)) if by_row else data.items
+        by_row = bool(keys.total) and _column(table, "row") is not None
+        units = np.arange(len(data.y)) if by_row and len(table) > len(data.gold) else data.items
         positions = np.full(len(data.y), -1)
         positions[units[named[named >= 0]]] = np.flatnonzero(named >= 0)
         if (absent := (positions := positions[units]) < 0).any():
             raise InputError(f"the {what} have nothing for data row {keys.rows[absent.argmax()]}")
         key_names = {plain_name(name) for name in ("row", "item", keys.item_column or "item")}
         table = table[[name for name in table.columns if plain_name(name) not in key_names]]
-    elif len(table) == keys.total:
+    elif len(table) == keys.total or (not keys.total and len(table) >= keys.rows.max()):
         positions = keys.rows - 1
     else:
         raise InputError(
-            f"the {what} have {len(table):,} rows, and the data has {keys.total:,}. Give one for "
-            "each row, in order, or add a column item or row"
+            f"the {what} have {len(table):,} rows, and the data has "
+            f"{keys.total or keys.rows.max():,}. Give one for each row, in order, or add a column "
+            "item or row"
         )
     comma, columns = decimal_comma(table), _class_columns(table, data.classes)
     values = np.column_stack([as_numbers(table[name], comma).values for name in columns])[positions]

@@ -66,15 +66,18 @@ class ModelCheck:
 
     def careless_among_trusted(self, pool: Fit) -> Array:
         """Those that would be flagged, and not merely for a convention of their own."""
-        doubted, everyone = np.zeros_like(self.data.trusted), np.ones_like(self.data.trusted)
-        if self.data.trusted.any():
-            judged = _judge(replace(self.data, trusted=doubted), pool.outputs, everyone, False)
-            statistics = judged.diagnosis.statistics
-            best = statistics.subset(judged.reference)
-            for source in np.flatnonzero(judged.flagged & self.data.trusted):
-                doubted[source] = (
-                    separation_ratio(statistics.subset(np.array([source])), best) < CARELESS
-                )
+        data, nobody = self.data, np.zeros_like(self.data.trusted)
+        if not data.trusted.any():
+            return nobody
+        if not data.sketches.size:  # the model's view of the inputs stands in for them
+            data = replace(data, sketches=pool.outputs)
+        judged = _judge(replace(data, trusted=nobody), pool.outputs, ~nobody, lenient=False)
+        statistics, doubted = judged.diagnosis.statistics, judged.flagged & data.trusted
+        best = statistics.subset(judged.reference)
+        for source in np.flatnonzero(doubted).tolist():
+            doubted[source] = (
+                separation_ratio(statistics.subset(np.array([source])), best) < CARELESS
+            )
         return doubted
 
     def examine(self, fit: Fit, start: Array, lenient: bool = True) -> ModelFindings:

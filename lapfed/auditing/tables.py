@@ -116,7 +116,7 @@ def suspect_table(
     rows = rows[np.argsort(-found.chance_wrong[rows], kind="stable")]
     suspects = pd.DataFrame(
         {
-            "row": table.index[rows] + 1,
+            "row": labelled.records.row_numbers[rows],
             "source": pd.Categorical.from_codes(data.sources[rows], pd.Index(data.names)),
             "label": spelled(data.y[rows], data.classes),
             "suggested": spelled(best[rows], data.classes),
@@ -138,7 +138,7 @@ def item_tables(
     table = labelled.records.table.iloc[data.firsts[order]].reset_index(drop=True)
     keys = {} if item is None else {"item": table[item]}
     if labelled.items is None or labelled.items.isna().any():
-        keys["row"] = pd.Series(labelled.records.table.index[data.firsts[order]] + 1)
+        keys["row"] = pd.Series(labelled.records.row_numbers[data.firsts[order]])
     best, confidence = pd.Series(spelled(found.label[order], data.classes)), found.confidence[order]
     labels = pd.DataFrame(keys | {"label": best, "confidence": confidence.astype(float).round(4)})
     if item is None:

@@ -121,6 +121,9 @@ def audit(
     item: Annotated[
         str | None, typer.Option(metavar="COL", help="The thing that several sources labelled.")
     ] = None,
+    annotators: Annotated[
+        list[str] | None, typer.Option(metavar="COL,COL,...", help="A column for each source.")
+    ] = None,
     group: Annotated[
         str | None, typer.Option(metavar="COL", help="Rows that belong together, as a patient's.")
     ] = None,
@@ -162,6 +165,7 @@ def audit(
             source,
             label,
             item=item,
+            annotators=annotators or (),
             group=group,
             time=time,
             gold=gold,

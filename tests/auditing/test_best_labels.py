@@ -79,6 +79,20 @@ def test_a_review_finds_rows_that_name_no_item(crowd, tmp_path):
     assert (audit(cast, item="item", gold=tmp_path / "gold.csv").labels["label"] == "dog").all()
 
 
+def test_a_column_for_each_annotator_gives_the_same_audit(crowd):
+    cast, truth = crowd
+    wide = cast.pivot(index="item", columns="source", values="label").reset_index(drop=True)
+    p = pd.DataFrame(0.2 + 0.4 * (np.roll(truth, 1)[:, None] == ANIMALS), columns=ANIMALS)
+    gold = pd.DataFrame({"row": range(1, 51), "label": truth[:50]})
+    found = audit(wide, annotators="a,b,c", gold=gold, probabilities=p)
+    long = audit(
+        cast, item="item", gold=pd.Series(truth[:50]), probabilities=p.reset_index(names="item")
+    )
+    pd.testing.assert_frame_equal(found.sources, long.sources)
+    assert found.labels["label"].equals(long.labels["label"])
+    assert all(wide[s.source][s.row - 1] == s.label for s in found.suspects.itertuples())
+
+
 def test_gold_is_never_overruled(rng):
     frame, truth = table(rng)
     against = (truth[:8] + 1) % 3

@@ -39,3 +39,14 @@ def test_the_truth_as_a_trusted_source_is_never_overruled(name):
     audit = lapfed.audit(pd.concat([crowd.rows, expert]), item="item", trusted="expert")
     assert "Trusted" not in audit.headline and "expert" not in set(audit.suspects["source"])
     assert crowd.are_right(audit).all()
+
+
+def test_domains_of_reviews_are_blamed_only_for_wrong_labels():
+    rows = pd.read_parquet(real_data("product-reviews.parquet"))
+    rows = rows.sample(frac=1, random_state=0).groupby("domain").head(700).reset_index(drop=True)
+    y, names = pd.factorize(rows["label"])
+    is_flipped = (rows["domain"] == rows["domain"][0]) & (rows.index % 4 == 0)
+    audit = lapfed.audit(rows.assign(label=names[y ^ is_flipped.to_numpy()]), "domain")
+    assert audit.sources["verdict"].tolist() == ["bad-labels"] + ["ok"] * 4
+    assert audit.sources["source"][0] == rows["domain"][0] and "text" in audit.review
+    assert (audit.predict(rows)["prediction"] == rows["label"]).mean() > 0.85

@@ -65,6 +65,12 @@ def judge(data: AuditData, found: Findings, judged_here: Array) -> Estimates:
         if isinstance(found, ClassFindings):
             judged.joints[source] = found.confusion(source).toarray().T / data.sizes[source]
             judged.remarks[source] = mistakes(judged.joints[source], data.classes, rate[source])
+            if found.is_rule[source]:
+                label = data.classes[data.y[data.rows_of[source][0]]]
+                judged.remarks[source] = (
+                    f"gives only the label {label}, and is wrong in about {percent(rate[source])} "
+                    "of the rows where it does"
+                )
         elif isinstance(found, RatingFindings):
             judged.remarks[source] = _rating_fault(data, found, source)
     if not data.classes:

@@ -75,7 +75,8 @@ def prepare(
             f"{sizes.max():,}. If a column says which rows belong together, name it with --group; "
             "if they are one thing labelled several times, with --item."
         )
-    data = replace(data, groups=groups, sketches=input_sketch(x))
+    # Sources of text differ in their topics as a rule, which is no fault and excuses none.
+    data = replace(data, groups=groups, sketches=data.sketches if texts else input_sketch(x))
     if outputs is not None:
         return Prepared(data, Evidence(compared, outputs=outputs), text_columns=texts, notes=notes)
 
