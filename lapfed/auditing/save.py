@@ -14,6 +14,7 @@ from lapfed.errors import InputError
 from lapfed.utils import output_folder, storage
 from lapfed.utils.templating import render
 
+from . import figures
 from .predictor import MODEL
 from .result import Audit
 from .summary import METHODS
@@ -22,7 +23,7 @@ from .wording import figure, percent
 MANIFEST = "audit.json"
 REVIEW = "review.csv"
 FILES = MANIFEST, MODEL, "sources.csv", "labels.csv", REVIEW, "suspects.csv", "report.html"
-SUSPECTS_SHOWN, COLUMNS_SHOWN, LABELS_SHOWN = 20, 500, 12
+SUSPECTS_SHOWN, COLUMNS_SHOWN, LABELS_SHOWN = 24, 500, 12
 
 
 def check_folder(folder: Path, inputs: list[Any], gold: Any) -> None:
@@ -103,4 +104,6 @@ def _page(audit: Audit) -> str:
         methods=METHODS,
         percent=percent,
         figure=figure,
+        figures=figures,
+        is_missing=pd.isna,
     )
