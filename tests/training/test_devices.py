@@ -13,7 +13,6 @@ from torch import nn
 
 import lapfed
 from lapfed import InputError
-from lapfed.data.builtin import pca_features
 from lapfed.data.preprocess import embedding
 from lapfed.engines.flower import launch
 from lapfed.engines.ray import worker
@@ -146,7 +145,7 @@ class Embedded(lapfed.Data):
 
     def load(self):
         images = np.random.default_rng(0).random((400, 3, 4, 4), np.float32)
-        x, y = features.embed(images, "tiny", 4), np.arange(400) % 2
+        x, y = embedding.embed(images, "tiny", 4), np.arange(400) % 2
         return lapfed.Dataset(x, y, x, y)
 
 
