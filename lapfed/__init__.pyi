@@ -16,6 +16,10 @@ from .interfaces.loss import Loss as Loss
 from .interfaces.model import Model as Model
 from .interfaces.partition import Partition as Partition
 from .interfaces.partition import Pool as Pool
+from .interfaces.site import Batch as Batch
+from .interfaces.site import Learner as Learner
+from .interfaces.site import Site as Site
+from .interfaces.site import TrainingSite as TrainingSite
 from .interfaces.strategy import Federated as Federated
 from .interfaces.strategy import Federation as Federation
 from .interfaces.strategy import Findings as Findings
@@ -23,10 +27,10 @@ from .interfaces.strategy import Minibatch as Minibatch
 from .interfaces.strategy import Mixed as Mixed
 from .interfaces.strategy import Pooled as Pooled
 from .interfaces.strategy import Round as Round
-from .interfaces.strategy import Site as Site
 from .interfaces.strategy import State as State
 from .interfaces.strategy import Strategy as Strategy
 from .interfaces.strategy import weight_per_row as weight_per_row
+from .interfaces.transform import Transform as Transform
 from .plugins.scaffold import new_plugin as new_plugin
 from .plugins.settings import Count as Count
 from .plugins.settings import Index as Index

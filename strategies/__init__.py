@@ -10,9 +10,12 @@ from .baselines import FedOracle as FedOracle
 from .baselines import Oracle as Oracle
 from .baselines import Standard as Standard
 from .baselines import TrustedOnly as TrustedOnly
+from .cdr import Cdr as Cdr
+from .co_teaching import CoTeaching as CoTeaching
 from .discrepancy.strategy import Discrepancy as Discrepancy
 from .discrepancy.strategy import FedDiscrepancy as FedDiscrepancy
 from .fednoro import FedNoRo as FedNoRo
+from .fedprox import FedProx as FedProx
 from .fltrust import FlTrust as FlTrust
 from .geometric_median import GeometricMedian as GeometricMedian
 from .krum import Krum as Krum
@@ -22,6 +25,7 @@ from .lap.strategy import Lap as Lap
 from .median import Median as Median
 from .repair.strategy import FedRepair as FedRepair
 from .repair.strategy import Repair as Repair
+from .scaffold import Scaffold as Scaffold
 from .trimmed_mean import TrimmedMean as TrimmedMean
 
 if TYPE_CHECKING:

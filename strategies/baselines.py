@@ -12,17 +12,11 @@ class Standard(Pooled[State]):
 
     name = "standard"
 
-    def init(self, federation: Federation) -> State:
-        return State(np.ones(len(federation.sizes)))
-
 
 class FedAvg(Federated[State]):
     """Average the sources' models in proportion to their rows (McMahan et al., 2017)."""
 
     name = "fedavg"
-
-    def init(self, federation: Federation) -> State:
-        return State(federation.sizes / federation.sizes.sum())
 
 
 @dataclass
@@ -36,9 +30,6 @@ class Oracle(Pooled[OracleState]):
 
     name = "oracle"
     oracle = True
-
-    def when_all_clean(self) -> Standard:
-        return Standard()
 
     def init(self, federation: Federation) -> OracleState:
         assert federation.corrupt is not None
@@ -54,9 +45,6 @@ class FedOracle(Federated[OracleState]):
 
     name = "fed-oracle"
     oracle = True
-
-    def when_all_clean(self) -> FedAvg:
-        return FedAvg()
 
     def init(self, federation: Federation) -> OracleState:
         assert federation.corrupt is not None

@@ -47,6 +47,35 @@ class Smoothed(lapfed.Federated):
         state.weights[source] = reply["visits"] + source
 
 
+class Mirror(lapfed.Transform):
+    name = "mirror"
+
+    def apply(self, x, rng):
+        return x.flip(-1) if rng.random() < 0.5 else x
+
+
+class Mutual(lapfed.Federated):
+    """Its own loop, with a second network, tensors in its state, and a query in every round."""
+
+    name = "mutual"
+
+    def select(self, state, round):
+        return [s for s, reply in round.query({}).items() if reply["first"] != round.epoch]
+
+    def answer(self, rows, payload):
+        return {"first": rows.y[0]}
+
+    def train(self, site):
+        local = site.network("local")
+        site.state["noise"] = site.state.get("noise", 0) + torch.rand(site.classes)
+        for batch in site.batches():
+            outputs = site.model(batch.inputs) + local.model(batch.inputs) + site.state["noise"]
+            site.loss(outputs, batch.labels).mean().backward()
+            for optimizer in site.optimizer, local.optimizer:
+                optimizer.step()
+                optimizer.zero_grad()
+
+
 class Shallow(lapfed.Model):
     name = "shallow"
 

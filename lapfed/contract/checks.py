@@ -50,6 +50,7 @@ class Checks:
         places: dict[str, dict[str, Any]] = {
             "strategy": {"strategies": [plugin]},
             "corruption": {"scenarios.0.corruptions": [plugin]},
+            "transform": {"training.augment": [plugin]},
             "loss": {"training.loss": plugin},
             "data set": {"data": plugin, "training.epochs": 2},
         }

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from math import floor
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,20 @@ def starting_levels(
     """Each source's level in the first corrupt epoch, for the corruption at that position."""
     levels = corruption.starting_levels(len(sources), stream(seed, f"levels {position}"))
     return dict(zip(sources, levels.tolist(), strict=True))
+
+
+def _as_counts(wanted: list[Any], total: int) -> list[Any]:
+    """Shares are rounded as a running sum, so those that add up to 1 never ask for too many."""
+    counts, shares, counted = [], 0.0, 0
+    for some in wanted:
+        if isinstance(some, float):
+            shares += some
+            count = floor(shares * total + 0.5 + 1e-9) - counted
+            if some and not count:
+                raise InputError(f"sources = {some} is less than one of the {total} sources")
+            some, counted = count, counted + count
+        counts.append(some)
+    return counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +62,7 @@ class Conditions:
     def corrupted_sources(self) -> list[dict[int, float]]:
         """For each corruption, the sources that it acts on, with their starting levels."""
         total = self.partition.sources
-        wanted: list[Any] = [corruption.sources for corruption in self.corruptions]
+        wanted: list[Any] = _as_counts([c.sources for c in self.corruptions], total)
         listed = {source for some in wanted if isinstance(some, tuple) for source in some}
         count = len(listed) + sum(some for some in wanted if isinstance(some, int))
         if listed and max(listed) >= total:

@@ -51,18 +51,23 @@ class Dirichlet(Partition):
 
     def assign(self, pool: Pool) -> Array:
         if pool.labels.dtype.kind == "f":
-            raise InputError("the dirichlet partition needs classes, not regression targets")
+            raise InputError(f"the {self.name} partition needs classes, not regression targets")
         if self.sources * self.min_rows > len(pool.labels):
             raise InputError(
                 f"{len(pool.labels)} rows cannot give {self.sources} sources {self.min_rows} "
                 "each; lower partition.sources or partition.min_rows"
             )
         owner = np.empty(len(pool.labels), np.int64)
-        for label in np.unique(pool.labels):
-            rows = np.flatnonzero(pool.labels == label)
-            shares = pool.rng.dirichlet(np.full(self.sources, self.alpha))
-            owner[rows] = np.repeat(np.arange(self.sources), _apportion(len(rows), shares))
+        labels = np.unique(pool.labels)
+        for label, holds in zip(labels, self._holders(len(labels), pool.rng), strict=True):
+            rows, holders = np.flatnonzero(pool.labels == label), np.flatnonzero(holds)
+            shares = pool.rng.dirichlet(np.full(len(holders), self.alpha))
+            owner[rows] = np.repeat(holders, _apportion(len(rows), shares))
         return self._top_up(owner)
+
+    def _holders(self, classes: int, rng: np.random.Generator) -> Array:
+        """(classes, sources): who shares in each class."""
+        return np.ones((classes, self.sources), bool)
 
     def _top_up(self, owner: Array) -> Array:
         spare = np.bincount(owner, minlength=self.sources) - self.min_rows
@@ -72,6 +77,59 @@ class Dirichlet(Partition):
         rank = np.arange(len(owner)) - np.searchsorted(owner[by_source], owner[by_source])
         owner[by_source[np.argsort(-rank, kind="stable")[: len(takers)]]] = takers
         return owner
+
+
+class ClassDirichlet(Dirichlet):
+    """FedCorr's non-IID split: a source holds each class with probability `p`.
+
+    Each class is then shared among its holders in proportions drawn from Dirichlet(`alpha`).
+    """
+
+    name = "class-dirichlet"
+    replaceable = True
+
+    p: Annotated[Share, Field(gt=0)] = 0.7
+    alpha: PositiveFloat = 10.0
+
+    def _holders(self, classes: int, rng: np.random.Generator) -> Array:
+        # As if a source with no class were drawn again: its first class, then the later ones.
+        order, chances = np.arange(classes), (1 - self.p) ** np.arange(classes)
+        first = rng.choice(classes, self.sources, p=chances / chances.sum())
+        later = (order[:, None] > first) & (rng.random((classes, self.sources)) < self.p)
+        holds: Array = later | (order[:, None] == first)
+        unheld = np.flatnonzero(~holds.any(axis=1))
+        holds[unheld, rng.integers(self.sources, size=len(unheld))] = True
+        return holds
+
+
+class Shards(Partition):
+    """McMahan et al.'s non-IID split: rows are sorted by label, and dealt in equal shards."""
+
+    name = "shards"
+    replaceable = True
+
+    per_source: Count = 2
+
+    def assign(self, pool: Pool) -> Array:
+        if (shards := self.sources * self.per_source) > len(pool.labels):
+            raise InputError(f"{len(pool.labels)} rows are too few for {shards} shards")
+        owners = pool.rng.permutation(shards) % self.sources
+        return np.asarray(owners[_by_label(pool.labels, shards)])
+
+
+class Sorted(Partition):
+    """Equal shares in order of label or regression target: the most non-IID split."""
+
+    name = "sorted"
+    replaceable = True
+
+    def assign(self, pool: Pool) -> Array:
+        return _by_label(pool.labels, self.sources)
+
+
+def _by_label(labels: Array, parts: int) -> Array:
+    """Each row's part, once the rows are sorted by label and cut into equal parts."""
+    return np.asarray(labels.argsort(kind="stable").argsort() * parts // len(labels))
 
 
 def _apportion(total: int, shares: Array) -> Array:

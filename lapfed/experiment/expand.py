@@ -52,8 +52,8 @@ class Run:
     @property
     def plugins(self) -> list[Plugin]:
         """Those that run while it trains, and lastly its corruptions."""
-        given = self.conditions
-        return [given.partition, self.model, self.training.loss, self.strategy, *given.corruptions]
+        given, training = self.conditions, (self.training.loss, *self.training.augment)
+        return [given.partition, self.model, *training, self.strategy, *given.corruptions]
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 from lapfed.interfaces.dataset import Dataset
+from lapfed.interfaces.strategy import Strategy
 from lapfed.plugins.base import Plugin, is_built_in
 from lapfed.utils.arrays import digest
 
@@ -34,7 +35,8 @@ class RunKeys:
             return self.of_run(run)
         truth = run.conditions.corrupt(run.training.epochs)
         if not truth.any():
-            return self.of_run(replace(run, strategy=strategy.when_all_clean()))
+            trusting = "fedavg" if run.is_federated else "standard"
+            return self.of_run(replace(run, strategy=Strategy.parse(trusting)))
         return digest(self._digest(run, run.plugins[: -len(corruptions)]), truth)
 
     def modules(self, run: Run) -> set[str]:

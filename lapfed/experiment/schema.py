@@ -77,10 +77,12 @@ def _as_entry(listed: Any, info: ValidationInfo) -> object:
         own["training"] = own["training"] | {"loss": settings.pop("loss")}
     named = settings.get("name")
     if hasattr(named, "aggregate_train") or (isinstance(named, str) and ":" in named):
+        kind = named if isinstance(named, type) else type(named)
+        own.setdefault("label", named.split(":")[-1] if isinstance(named, str) else kind.__name__)
         settings = {"name": "flower", "strategy": settings.pop("name"), "settings": settings}
     is_object = isinstance(settings.get("name"), Plugin | type) and len(settings) == 1
     strategy: Strategy[Any] = Strategy.parse(named if is_object else settings, info.context)
-    return {"strategy": strategy, "label": strategy.default_label} | own
+    return {"strategy": strategy, "label": strategy.name} | own
 
 
 class Experiment(Settings):

@@ -40,6 +40,8 @@ def load_data(runs: list[Run]) -> dict[str, Dataset]:
                     raise InputError(f"{plugin.name} needs classes, not regression targets")
             for corruption in run.conditions.corruptions:
                 corruption.check(dataset)
+            for transform in run.training.augment:
+                transform.check(dataset)
             run.strategy.check(dataset)
             sources, epochs = run.conditions.partition.sources, run.training.epochs
             needed = run.strategy.memory_needed(sources, dataset.classes) + 40 * sources * epochs
@@ -87,6 +89,15 @@ def _check_strategy(run: Run) -> None:
                 f"{run.label} defines `{hook}`, which needs batches of one source each; a "
                 "lapfed.Mixed strategy scales rows by `weigh_rows`"
             )
+    has_own_loop = run.strategy.overrides("train")
+    for hook in ("objective", "weigh", "weigh_rows", "label_noise") * has_own_loop:
+        if run.strategy.overrides(hook):
+            raise InputError(f"{run.label} defines `train`, so nothing would call its `{hook}`")
+    if run.training.mixup and isinstance(run.strategy, Mixed) and not has_own_loop:
+        raise InputError(
+            f"{run.label} weighs each row by its source, and mixup would blend rows of different "
+            "sources; give it training = { mixup = 0 }"
+        )
     if run.conditions.data.trusted < (needed := run.strategy.trusted_rows_needed):
         raise InputError(
             f"{run.label} needs trusted rows (at least {needed}), but data.trusted is "

@@ -9,8 +9,10 @@ import numpy as np
 from pydantic import Field, ValidationInfo, field_serializer, field_validator, model_validator
 
 from lapfed.errors import InputError, unknown
-from lapfed.interfaces.strategy import Federated, Federation, Round, Site, State
+from lapfed.interfaces.site import Site, TrainingSite
+from lapfed.interfaces.strategy import Federated, Federation, Round, State
 from lapfed.plugins import loading, user_code
+from lapfed.strategies.fedprox import train_near_start
 from lapfed.utils.arrays import Array
 from lapfed.utils.trees import Tree
 
@@ -59,7 +61,7 @@ class FlowerStrategy(Federated[FlowerState]):
                 self._make()
         except Exception as error:
             raise InputError(
-                f"cannot make {self.default_label}: {user_code.describe(error)}"
+                f"cannot make {self._class.__name__}: {user_code.describe(error)}"
             ) from None
         return self
 
@@ -71,15 +73,17 @@ class FlowerStrategy(Federated[FlowerState]):
     def _class(self) -> type["Strategy"]:
         return self.strategy if isinstance(self.strategy, type) else type(self.strategy)
 
-    @property
-    def default_label(self) -> str:
-        return self._class.__name__
+    def overrides(self, method: str) -> bool:  # type: ignore[override]
+        """Each of these costs time, so only a Flower strategy that can need it has it."""
+        from flwr.serverapp.strategy import FedAvg, FedProx
 
-    @property
-    def wants_losses(self) -> bool:
-        from flwr.serverapp.strategy import FedAvg
-
-        return self._class.aggregate_evaluate is not FedAvg.aggregate_evaluate
+        kind = self._class
+        if method == "reweigh":
+            return kind.aggregate_evaluate is not FedAvg.aggregate_evaluate
+        if method == "train":
+            is_plain = issubclass(kind, FedAvg) and not issubclass(kind, FedProx)
+            return not (is_plain and _is_flowers(kind.configure_train))
+        return super().overrides(method)
 
     def setting_names(self) -> set[str]:
         return set(inspect.signature(self._class).parameters)
@@ -110,13 +114,14 @@ class FlowerStrategy(Federated[FlowerState]):
         return {s: {"mu": config.get("proximal-mu", 0.0)} for s, config in state.configs.items()}
 
     def prepare(self, site: Site) -> None:
-        from flwr.serverapp.strategy import FedAvg, QFedAvg
+        from flwr.serverapp.strategy import QFedAvg
 
-        site.proximal_mu = site.payload.get("mu", 0.0)
         # The loss costs a pass over the rows, and of Flower's own strategies only QFedAvg uses it.
-        is_stock = self._class.__module__.startswith(FedAvg.__module__.rpartition(".")[0])
-        if not is_stock or self._class is QFedAvg:
+        if not _is_flowers(self._class) or self._class is QFedAvg:
             site.reply["train_loss"] = site.losses().mean().item()
+
+    def train(self, site: TrainingSite) -> None:
+        train_near_start(site, site.payload.get("mu", 0.0))
 
     def collect(self, state: FlowerState, source: int, reply: Tree) -> None:
         state.train_losses[source] = reply["train_loss"]
@@ -126,3 +131,7 @@ class FlowerStrategy(Federated[FlowerState]):
 
     def reweigh(self, state: FlowerState, sources: Array, losses: Array) -> None:
         state.driver.evaluate(sources, losses)
+
+
+def _is_flowers(code: object) -> bool:
+    return code.__module__.startswith("flwr.")

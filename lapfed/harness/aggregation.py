@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from lapfed.experiment.expand import Run
-from lapfed.interfaces.strategy import Federated, Round, averaging_shares
+from lapfed.interfaces.strategy import Federated, Round, RoundQuery, averaging_shares
 from lapfed.training.architecture import Masks
 from lapfed.utils.arrays import Array, read_only
 from lapfed.utils.rng import stream
@@ -33,21 +33,25 @@ class RoundAggregator:
         model: Array,
         masks: Masks,
         timeout: float,
+        query: RoundQuery,
     ) -> None:
         self._state, self._epoch, self._timeout = state, epoch, timeout
         self._model, self._masks = model, masks
         self._strategy = strategy = cast(Federated[Any], state.strategy)
         self.present, self._attacks = participants
-        self._has_client_side = any(map(strategy.overrides, ("brief", "prepare", "objective")))
+        client_side = "brief", "prepare", "objective", "train"
+        self._has_client_side = any(map(strategy.overrides, client_side))
         self._keeps_all = needs_all_models(state.run)
         self._models: dict[int, Array] = {}
         self._replies: dict[int, Tree] = {}
+        self._site_states: dict[int, Tree] = {}
         self._trusted_model: Array | None = None
         self._sum = np.zeros_like(model)
 
         rng = stream(state.run.seed, "round", epoch=epoch)
         start, trainable = (read_only(part[masks.floats]) for part in (model, masks.trainable))
-        self._round = Round(epoch, read_only(np.flatnonzero(self.present)), start, trainable, rng)
+        sampled = read_only(np.flatnonzero(self.present))
+        self._round = Round(epoch, sampled, start, trainable, rng, ask=query)
         self._selected = self._select()
         self._shares, self.trusted_share = self._current_shares()
         # A source with no weight is skipped, unless its training could change something else.
@@ -68,7 +72,7 @@ class RoundAggregator:
         if not self._is_usable(len(self._model), source, model):
             return False
         if "state" in reply:
-            self._state.site_states[source], self._replies[source] = reply["state"], reply["reply"]
+            self._site_states[source], self._replies[source] = reply["state"], reply["reply"]
         if self._keeps_all:
             self._models[source] = model.copy()
         elif self._shares[source]:
@@ -86,6 +90,10 @@ class RoundAggregator:
         """The new global model."""
         if self._attacks:
             self._attack()
+        # A source that lapses keeps its old state, as the server never hears its reply.
+        self._state.site_states |= {
+            s: new for s, new in self._site_states.items() if self.present[s]
+        }
         for source in self._models:
             if self._replies.get(source):
                 self._strategy.collect(self._state.state, source, self._replies[source])

@@ -1,6 +1,7 @@
 """Federated training: models go to the sources and come back, and rows stay where they are."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -41,8 +42,16 @@ class FederatedTraining:
             self._examine(samples, epoch)
         models, timeout = self._network.models(), self._stack.resources.timeout
         aggregators = [
-            RoundAggregator(state, epoch, sample, model, self._masks, timeout)
-            for state, sample, model in zip(self._states, samples, models, strict=True)
+            RoundAggregator(
+                state,
+                epoch,
+                samples[m],
+                models[m],
+                self._masks,
+                timeout,
+                partial(self._query, m, epoch),
+            )
+            for m, state in enumerate(self._states)
         ]
         needed = np.any([aggregator.trains for aggregator in aggregators], axis=0)
         for slots in filter(None, self._source_groups(needed, epoch)):
@@ -57,6 +66,11 @@ class FederatedTraining:
 
     def restore(self, state: Tree) -> None:
         self._optimizers = state["optimizers"]
+
+    def _query(self, member: int, epoch: int, payload: Tree, sources: Iterable[int]) -> list[Tree]:
+        request = Request("answer", epoch, {"member": member, "payload": payload})
+        asked = list(sources)
+        return [reply["answer"] for reply in self._ask(asked, request)] if asked else []
 
     def _examine(self, samples: list[Participants], epoch: int) -> None:
         present = np.any([samples[member].present for member in self._reviews.members], axis=0)
@@ -117,7 +131,7 @@ class FederatedTraining:
 
     def _reweigh(self, present: Array, epoch: int) -> None:
         """Show the strategies that want them the global model's losses at the sources present."""
-        wanted = present & np.array([[strategy.wants_losses] for strategy in self._strategies])
+        wanted = present & np.array([[s.overrides("reweigh")] for s in self._strategies])
         if not wanted.any():
             return
         sources = np.flatnonzero(wanted.any(axis=0))

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
-from functools import cache, partial
-from itertools import chain
+from functools import cache, cached_property, partial
+from itertools import chain, count, islice
 from typing import Any, cast
 
 import numpy as np
 from torch import Tensor
 
 from lapfed.interfaces.dataset import Rows
-from lapfed.interfaces.strategy import Federated, Site
+from lapfed.interfaces.site import Site
+from lapfed.interfaces.strategy import Federated
+from lapfed.training.augmentation import augmented
 from lapfed.training.batches import Batch, SourceBatcher
 from lapfed.training.device import Device
 from lapfed.training.gradients import row_losses
@@ -22,6 +24,7 @@ from lapfed.utils.rng import stream
 from lapfed.utils.trees import Tree
 
 from .messages import PerSource
+from .own_loop import OwnLoop
 from .source_statistics import examine
 from .stack import Stack
 
@@ -34,6 +37,7 @@ class LocalTraining:
 
     def __init__(self, stack: Stack, device: Device, classes: int) -> None:
         self._stack, self._device, self._classes = stack, device, classes
+        self._settings = stack.training.read_only()
         self._prepared: dict[int, tuple[Network, Optimizer]] = {}
 
     def fit(
@@ -41,11 +45,17 @@ class LocalTraining:
     ) -> list[Tree]:
         """Each source's models after its local epochs, and whatever else it must hand back."""
         width, training = self._stack.width, self._stack.training
+        if self._stack.has_own_loop and self._stack.trusted_id not in rows_by_source:
+            return [
+                self._fit_by_own_loop(models[0], source, rows, epoch, per_source[source][0])
+                for source, [rows] in rows_by_source.items()
+            ]
         network, optimizer = self._prepare(models, len(rows_by_source))
         optimizer.reset()
+        optimizer.set_lr(training.lr_in(epoch))
         batchers = list(self._batchers(rows_by_source))
-        spec, sites = LossSpec(training.loss), {}
-        for batcher, _ in batchers if any(per_source.values()) else ():
+        spec, sites = LossSpec(training.loss, clip_norm=training.clip_norm), {}
+        for batcher, seed in batchers if any(per_source.values()) else ():
             own, outputs = (
                 per_source.get(batcher.source, {}),
                 cache(partial(predict, network, batcher)),
@@ -59,8 +69,9 @@ class LocalTraining:
                     mine = _Predictions(outputs, in_group)
                     # In one process, these would otherwise be the server's own objects.
                     payload, state = deepcopy((sent["payload"], sent["state"]))
+                    given = self._settings, stream(seed, "site", batcher.source, epoch)
                     sites[place] = Site(
-                        batcher.source, epoch, rows, self._classes, mine, payload, state
+                        batcher.source, epoch, rows, self._classes, mine, payload, state, *given
                     )
                     self._register_hooks(place, sites[place], spec)
                     mine.close()
@@ -109,8 +120,21 @@ class LocalTraining:
             spec.objectives[place] = partial(strategy.objective, site)
         if site.label_noise:
             spec.noise[place, site.source] = site.label_noise
-        if site.proximal_mu:
-            spec.proximal[place] = site.proximal_mu
+
+    @cached_property
+    def _own_loop(self) -> OwnLoop:
+        return OwnLoop(self._stack, self._device, self._classes)
+
+    def _fit_by_own_loop(
+        self, model: Array, source: int, rows: Rows, epoch: int, sent: Tree
+    ) -> Tree:
+        def batches() -> Iterator[tuple[Batch, Array, int]]:
+            batcher = SourceBatcher(source, slice(0, 1), [rows])
+            for batch in self._passes(batcher, self._stack.runs[0].seed, epoch):
+                yield batch, batch.rows, source
+
+        trained, back = self._own_loop.train(model, source, epoch, rows, batches, sent)
+        return {"models": trained[None], "members": {0: back}}
 
     def _prepare(self, models: Array, copies: int) -> tuple[Network, Optimizer]:
         stack = self._stack
@@ -132,10 +156,15 @@ class LocalTraining:
     def _passes(self, batcher: SourceBatcher, seed: int, epoch: int) -> Iterator[Batch]:
         training = self._stack.training
         rng = stream(seed, "batches", batcher.source, epoch)
-        return chain.from_iterable(
-            batcher.batches(self._device, training.batch_size, rng, training.shuffle)
-            for _ in range(training.local_epochs)
+        size, steps = training.batch_size, training.local_steps
+        # Fixed batches go on from the last round's, so that a few steps still reach every row.
+        done = epoch * steps % -(-len(batcher) // size) if steps and not training.shuffle else 0
+        passes = (
+            batcher.batches(self._device, size, rng, training.shuffle, skip=0 if nth else done)
+            for nth in (count() if steps else range(training.local_epochs))
         )
+        batches = islice(chain.from_iterable(passes), steps)
+        return augmented(batches, training, seed, batcher.source, epoch)
 
 
 class _Predictions:
@@ -158,6 +187,5 @@ class _Predictions:
 def _refuse_ignored_edits(site: Site, rows: Rows, spec: LossSpec, place: int) -> None:
     if not np.array_equal(site.rows.y, rows.y):
         raise ValueError("site.rows is read-only; train on other labels through `objective`")
-    noise, mu = spec.noise.get((place, site.source)), spec.proximal.get(place, 0)
-    if site.label_noise is not noise or site.proximal_mu != mu:
-        raise ValueError("set site.label_noise and site.proximal_mu in `prepare`, before training")
+    if site.label_noise is not spec.noise.get((place, site.source)):
+        raise ValueError("set site.label_noise in `prepare`, before training")

@@ -57,7 +57,7 @@ def plan(
             architectures[built] = Architecture.of(
                 run.model, run.training, dataset.shape, dataset.classes
             )
-        room = _room(architectures[built], limits)
+        room = _room(run, architectures[built], limits)
         parts += [(part, architectures[built], dataset) for part in _cut(group, room, dataset)]
 
     stacks = [_stack(*part, limits, cpus=max(1, cpus // len(parts))) for part in parts]
@@ -89,7 +89,7 @@ def _stack(
     check_memory(
         needed, f"scenario {_first(part[0]).scenario!r}, with its sources' models and rows,"
     )
-    by_models = _room(architecture, limits) // len(part)
+    by_models = _room(_first(part[0]), architecture, limits) // len(part)
     by_inputs = int(limits.input_bytes / _step_bytes(part, dataset))
     clients_at_once = max(1, min(by_models, by_inputs))
     return Stack(tuple(part), architecture, dataset.digest, threads, clients_at_once)
@@ -109,8 +109,16 @@ def estimated_seconds(stack: Stack, dataset: Dataset) -> float:
     training, architecture = stack.training, stack.architecture
     rows = _rows_per_source(stack.runs[0], dataset) * len(stack.sources) * training.epochs
     steps = max(rows / training.batch_size, len(stack.sources) * training.epochs)
+    if stack.is_federated:
+        sampled = len(stack.sources) * training.epochs * training.participation
+        share = training.participation * training.local_epochs
+        steps = sampled * training.local_steps if training.local_steps else steps * share
+        rows = steps * training.batch_size if training.local_steps else rows * share
     reuse = 1 if architecture.dense else 30  # convolutions and recurrences reuse each weight
-    return steps * 2e-4 + stack.width * rows * architecture.values * reuse * 4e-11
+    return (
+        steps * (8e-4 if stack.has_own_loop else 2e-4)
+        + stack.width * rows * architecture.values * reuse * 4e-11
+    )
 
 
 def _first(member: Member) -> Run:
@@ -128,17 +136,17 @@ def _build_key(run: Run) -> tuple[str, ...]:
 
 
 def _stackable_with(run: Run, limits: Limits) -> object:
-    family = run.is_federated, isinstance(run.strategy, Mixed)
+    family = run.is_federated, isinstance(run.strategy, Mixed), run.strategy.overrides("train")
     asks_in_seeds_order = run.training.participation < 1 or run.training.shared_optimizers
     across_seeds = limits.across_seeds and not asks_in_seeds_order
     rows = run.conditions.partition.sources if across_seeds else run.conditions.split_key
     return family, _build_key(run), rows
 
 
-def _room(architecture: Architecture, limits: Limits) -> int:
+def _room(run: Run, architecture: Architecture, limits: Limits) -> int:
     """How many copies of a model can train as one."""
     fitting = min(limits.width, limits.values // architecture.values)
-    return max(fitting, 1) if architecture.dense else 1
+    return max(fitting, 1) if architecture.dense and not run.strategy.overrides("train") else 1
 
 
 def _rows_per_source(run: Run, dataset: Dataset) -> float:

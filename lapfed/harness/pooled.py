@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lapfed.interfaces.dataset import Inputs, Rows
 from lapfed.interfaces.strategy import Minibatch, Mixed, Pooled, State
+from lapfed.training.augmentation import augmented
 from lapfed.training.batches import Batch, SourceBatcher, Step
 from lapfed.training.loop import LossSpec, train
 from lapfed.training.network import Network
@@ -19,6 +20,7 @@ from lapfed.utils.rng import stream
 from lapfed.utils.trees import Tree
 
 from .messages import Ask, Request
+from .own_loop import OwnLoop, only_rows
 from .run_state import RunState, repeated_trusted_rows
 from .source_statistics import StatisticsReview, examine
 from .stack import SeedGroup, Stack
@@ -40,10 +42,14 @@ class PooledTraining:
         self._rows_by_source: list[list[Rows]] = []
         self._batchers: list[list[SourceBatcher]] = []
         self._origins: dict[int, tuple[Array, Array]] = {}
+        has_own_loop = stack.has_own_loop
+        self._own_loop = OwnLoop(stack, network.device, states[0].classes) if has_own_loop else None
+        self._all_rows: Rows | None = None
 
     def train(self, epoch: int) -> None:
         if epoch in self._phases or not self._batchers:
             self._rows_by_source, self._batchers = [], []  # free the last phase's rows first
+            self._all_rows = None
             replies = self._ask(self._stack.sources, Request("rows", epoch))
             self._rows_by_source = [_unpack_rows(reply) for reply in replies]
             self._batchers = [
@@ -54,10 +60,43 @@ class PooledTraining:
             findings = (examine(self._stack, self._network, rows) for rows in self._rows_by_source)
             for member in self._reviews.review(dict(enumerate(findings)), epoch):
                 self._optimizer.load(member, self._new_optimizer)
+                self._states[member].site_states.get(0, {}).pop("optimizer", None)
+        if self._own_loop:
+            self._train_by_own_loop(self._own_loop, epoch)
+        else:
+            self._train_stacked(epoch)
+
+    def _train_by_own_loop(self, loop: OwnLoop, epoch: int) -> None:
+        [run_state], [model] = self._states, self._network.models()
+        if self._all_rows is None:
+            self._all_rows = self._site_rows()
+        given = self._all_rows, partial(self._site_batches, epoch), run_state.site_states.get(0, {})
+        model, run_state.site_states[0] = loop.train(model, None, epoch, *given, run_state.state)
+        self._network.load(model[None])
+
+    def _site_rows(self) -> Rows:
+        """The sources' rows in order, and then the trusted rows if the strategy can use them."""
+        parts = [rows for [rows] in self._rows_by_source]
+        if any(map(self._strategies[0].overrides, ("trusted_weight", "multipliers"))):
+            parts.append(self._states[0].split.trusted)
+        return Rows(_concatenate([p.inputs for p in parts]), np.concatenate([p.y for p in parts]))
+
+    def _site_batches(self, epoch: int) -> Iterator[tuple[Batch, Array, Any]]:
+        sizes = np.append(self._states[0].sizes, len(self._states[0].split.trusted))
+        starts = sizes.cumsum() - sizes
+        for batch in self._batches(self._stack.seed_groups[0], self._batchers[0], epoch):
+            rows = starts[batch.source] + batch.rows % sizes[batch.source]  # trusted rows repeat
+            yield batch, rows, None if batch.source == self._stack.trusted_id else batch.source
+
+    def _train_stacked(self, epoch: int) -> None:
+        training = self._stack.training
+        self._optimizer.set_lr(training.lr_in(epoch))
         pairs = zip(self._stack.seed_groups, self._batchers, strict=True)
         seed_groups = [self._batches(seed_group, batchers, epoch) for seed_group, batchers in pairs]
         reweigh = self._reweigh if any(self._watched) else None
-        spec = LossSpec(self._stack.training.loss, source_ids=self._origins, reweigh=reweigh)
+        spec = LossSpec(
+            training.loss, clip_norm=training.clip_norm, source_ids=self._origins, reweigh=reweigh
+        )
         for member, strategy in enumerate(self._strategies):
             state = self._states[member].state
             if strategy.overrides("objective"):
@@ -105,6 +144,7 @@ class PooledTraining:
             )
             for source in np.flatnonzero(multipliers.any(axis=1) & (counts > 0)).tolist()
         }
+        passes = {s: augmented(own, training, seed, s, epoch) for s, own in passes.items()}
         rng = stream(seed, "turns", epoch=epoch) if training.shuffle else None
         return (next(passes[source]) for source in batch_order(counts, rng) if source in passes)
 
@@ -163,8 +203,20 @@ class MixedTraining(PooledTraining):
         self._epoch = epoch
         rng = stream(seed_group.conditions.seed, "mixed batches", epoch=epoch)
         alive = np.array([not c.error for c in self._states[seed_group.members]], np.float32)
-        size = self._stack.training.batch_size
-        return batchers[0].batches(self._network.device, size, rng, shuffle=True, multipliers=alive)
+        training, device = self._stack.training, self._network.device
+        batches = batchers[0].batches(device, training.batch_size, rng, True, alive)
+        if self._own_loop:  # a stack gives these rows a weight of 0 instead
+            usable = self._states[0].usable[epoch][self._origins[0][0]]
+            batches = (only_rows(b, usable[b.rows]) for b in batches if usable[b.rows].any())
+        return augmented(batches, training, seed_group.conditions.seed, 0, epoch)
+
+    def _site_rows(self) -> Rows:
+        [batcher] = self._batchers[0]
+        return Rows(batcher.inputs[0][1], batcher.labels[0])
+
+    def _site_batches(self, epoch: int) -> Iterator[tuple[Batch, Array, Any]]:
+        for batch in self._batches(self._stack.seed_groups[0], self._batchers[0], epoch):
+            yield batch, batch.rows, read_only(self._origins[0][0][batch.rows])
 
     def _reweigh(self, step: Step, losses: Array) -> None:
         for batch in step.batches:

@@ -48,7 +48,8 @@ class RunState:
         truth = run.conditions.corrupt(run.training.epochs) if run.strategy.oracle else None
         rng = stream(run.seed, "strategy")
         known = self.sizes.copy(), classes, split.trusted.private(), truth, dict(layout), rng, query
-        self.state: Any = run.strategy.init(Federation(*known, run.training.epochs))
+        federation = Federation(*known, run.training.epochs, run.training.read_only())
+        self.state: Any = run.strategy.init(federation)
         if not isinstance(self.state, State):
             raise TypeError(f"{run.strategy.name}: `init` must return a lapfed.State")
         self.state.weights = self.weights.copy()  # `init` may give every run the same array

@@ -92,6 +92,11 @@ class Stack:
     def is_federated(self) -> bool:
         return self.runs[0].is_federated
 
+    @property
+    def has_own_loop(self) -> bool:
+        """Whether the strategy defines `train`. Such a stack has one member."""
+        return self.runs[0].strategy.overrides("train")
+
     def with_own_strategies(self) -> "Stack":
         """Runs share a strategy's object, and one could keep something in it for the next."""
         members = tuple(

@@ -64,7 +64,7 @@ class Drawn(Settings):
 
 
 _EXPECTED = {
-    "sources": 'a count, a list of sources, or "previous"',
+    "sources": 'a count, a share from 0.0 to 1.0, a list of sources, or "previous"',
     "level": "from 0 to 1, a list of such, { graded = [low, high] } or { drawn = [low, high] }",
 }
 
@@ -81,9 +81,9 @@ class Corruption(Plugin):
     absent: ClassVar[bool] = False
     """The source misses a federated round with probability `level`, and is otherwise honest."""
 
-    sources: Index | tuple[Index | str, ...] | Literal["previous"]
-    """Their numbers or names; or how many to draw from those not yet taken; or those of the
-    previous corruption."""
+    sources: Index | Share | tuple[Index | str, ...] | Literal["previous"]
+    """Their numbers or names; or how many to draw from those not yet taken, as a count or as a
+    share of all sources; or those of the previous corruption."""
     level: Share | tuple[Share, ...] | Graded | Drawn = 1.0
     start: Index = 0
     """The first corrupt epoch, counted from 0."""

@@ -1,13 +1,12 @@
 """The plug-in that decides how much each source counts.
 
 A strategy is frozen settings plus methods over an explicit `State`. It handles one run, and
-knows nothing of stacks or engines. Only `init` is required.
+knows nothing of stacks or engines. Every method is optional.
 """
 
-from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from lapfed.utils.trees import Tree
 
 from .dataset import Dataset, Rows
 from .loss import LabelNoise
+from .site import Site, TrainingSite
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -25,6 +25,15 @@ if TYPE_CHECKING:
 class Query(Protocol):
     def __call__(self, payload: Tree, /) -> list[Tree]:
         """Run the strategy's `answer` at every source; return the replies in source order."""
+
+
+class RoundQuery(Protocol):
+    def __call__(self, payload: Tree, sources: Iterable[int], /) -> list[Tree]:
+        """Run the strategy's `answer` at these sources; return the replies in that order."""
+
+
+def _nobody_to_ask(payload: Tree, sources: Iterable[int], /) -> list[Tree]:
+    raise RuntimeError("this round has no sources that can be queried")
 
 
 @dataclass(frozen=True)
@@ -45,6 +54,8 @@ class Federation:
     query: Query
     epochs: int
     """How many epochs, or federated rounds, the run has."""
+    training: Any = None
+    """The experiment's `[training]` settings."""
 
 
 @dataclass
@@ -81,6 +92,14 @@ class Round:
     rng: np.random.Generator
     trusted_model: Array | None = None
     """For `aggregate`: the model trained on the trusted rows, if `trusted_weight` is above 0."""
+    ask: RoundQuery = field(default=_nobody_to_ask, repr=False)
+
+    def query(self, payload: Tree, sources: Iterable[int] | None = None) -> dict[int, Tree]:
+        """By source, the strategy's `answer` at some of `sources`, or else at all of them."""
+        asked = list(dict.fromkeys(map(int, self.sources if sources is None else sources)))
+        if not np.isin(asked, self.sources).all():
+            raise ValueError("round.query can ask only some of round.sources")
+        return dict(zip(asked, self.ask(payload, asked), strict=True))
 
     def updates(self, models: Array) -> Array:
         """Each model's change in the trainable weights, in float64."""
@@ -96,44 +115,6 @@ class Findings(dict[int, Tree]):
         self.trusted = trusted
 
 
-@dataclass
-class Site:
-    """One source in one federated round, as a strategy's client side sees it."""
-
-    source: int
-    epoch: int
-    rows: Rows
-    classes: int
-    predict: Callable[[], "Tensor"]
-    """The global model's outputs for all the rows. Call it in `prepare`."""
-    payload: Tree
-    """From `brief`. Anything may be added, for use later in the round."""
-    state: Tree
-    """The source's own memory, kept from round to round."""
-    reply: Tree = field(default_factory=dict)
-    """For `collect`."""
-    proximal_mu: float = 0.0
-    """Set it to add (μ/2)·‖w − w_global‖² to the objective."""
-    label_noise: LabelNoise | None = None
-    """Set it to train through the source's mistakes."""
-
-    def __setattr__(self, name: str, value: object) -> None:
-        settable = "payload", "state", "reply", "proximal_mu", "label_noise"
-        if name not in settable and (name in vars(self) or name not in self.__annotations__):
-            raise AttributeError(
-                f"setting site.{name} would have no effect; only {', '.join(settable)} can be set"
-            )
-        super().__setattr__(name, value)
-
-    def losses(self) -> "Tensor":
-        """The global model's cross-entropy, or squared error, on each row."""
-        outputs = self.predict()
-        y = outputs.new_tensor(self.rows.y)[:, None]
-        if not self.classes:
-            return (outputs - y).square()[:, 0]
-        return -outputs.log_softmax(1).gather(1, y.long())[:, 0]
-
-
 S = TypeVar("S", bound=State)
 
 
@@ -146,17 +127,21 @@ class Strategy(Plugin, Generic[S]):
     """Is told which sources are corrupt, and learns nothing from them."""
     trusted_rows_needed: ClassVar[int] = 0
 
-    @property
-    def default_label(self) -> str:
-        return self.name
-
-    def when_all_clean(self) -> "Strategy[Any]":
-        """An oracle may name the strategy that it equals when no source is corrupt."""
-        return self
-
-    @abstractmethod
     def init(self, federation: Federation) -> S:
-        """The state before the first epoch."""
+        """The state before the first epoch. By default, every row counts alike."""
+        sizes = federation.sizes
+        is_federated = isinstance(self, Federated)
+        return cast(S, State(sizes / sizes.sum() if is_federated else np.ones(len(sizes))))
+
+    def train(self, site: TrainingSite) -> None:
+        """Train `site.model` for one round at a source, or for one pooled epoch.
+
+        A strategy that leaves this out trains in the same way, but stacked with other runs.
+        """
+        for batch in site.batches():
+            site.optimizer.zero_grad()
+            site.loss(site.model(batch.inputs), batch.labels).mean().backward()
+            site.optimizer.step()
 
     def check(self, dataset: Dataset) -> None:
         """Raise `InputError` if this strategy cannot apply to the data."""
@@ -169,7 +154,7 @@ class Strategy(Plugin, Generic[S]):
         """Change the state before an epoch or round."""
 
     def answer(self, rows: Rows, payload: Tree) -> Tree:
-        """A source's reply to `Federation.query`. Runs where the rows are."""
+        """A source's reply to `Federation.query` or `Round.query`. Runs where the rows are."""
         raise NotImplementedError(f"{self.name} queries its sources, but defines no `answer`")
 
     def examine(self, rows: Rows, outputs: Array) -> Tree:
@@ -233,16 +218,16 @@ class Pooled(Strategy[S]):
 class Mixed(Pooled[S]):
     """A pooled strategy whose batches mix rows of all sources."""
 
-    @abstractmethod
     def weigh_rows(self, state: S, sources: Array, losses: Array) -> Array:
         """A factor on each row's gradient, given each row's source and loss."""
+        return np.ones(len(sources))
 
 
 class Federated(Strategy[S]):
     """Rows stay at their sources. Each round, the sources' models are averaged by weight.
 
-    A round calls `select` and `brief`; at each source `prepare` and `objective`; then `collect`,
-    `aggregate` and `reweigh`.
+    A round calls `select` and `brief`; at each source `prepare`, and `train` or `objective`; then
+    `collect`, `aggregate` and `reweigh`.
     """
 
     def reweigh(self, state: S, sources: Array, losses: Array) -> None:
@@ -250,11 +235,6 @@ class Federated(Strategy[S]):
 
         Called for the initial model with all sources, then after each round with its sample.
         """
-
-    @property
-    def wants_losses(self) -> bool:
-        """Whether `reweigh` is worth a pass over the sources' rows."""
-        return self.overrides("reweigh")
 
     def aggregate(self, state: S, round: Round, models: Array) -> Array:
         """The new global model, from a row for each of `round.sources`."""

@@ -28,6 +28,8 @@ class Plugin(Settings):
     name: ClassVar[str]
     needs_classes: ClassVar[bool] = False
     """If so, it is refused for regression."""
+    replaceable: ClassVar[bool] = False
+    """For a built-in one: a user's plug-in may take its name, and is then used in its place."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
@@ -40,7 +42,9 @@ class Plugin(Settings):
         if module := sys.modules.get(cls.__module__):
             send_by_value(module)
         known = registry.setdefault(cls.kind, {})
-        if cls.name in known and is_built_in(known[cls.name]):
+        if cls.name in known and is_built_in(cls) and cls.replaceable:
+            return
+        if (taken := known.get(cls.name)) and is_built_in(taken) and not taken.replaceable:
             raise InputError(f"the {cls.kind} name {cls.name!r} is taken by a built-in one")
         known[cls.name] = cls
 

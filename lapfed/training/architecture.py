@@ -3,7 +3,7 @@
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -19,9 +19,11 @@ from lapfed.utils.rng import stream
 
 from .dense_network import DenseNetwork, DenseShape
 from .device import Device
+from .kernels import has_hooks
+from .layers import Normalize
 from .network import ModuleNetwork, Network, as_vector
 from .optimizers import check_optimizer, is_fused
-from .settings import Training
+from .settings import Normalization, Training
 
 
 class Masks(NamedTuple):
@@ -43,19 +45,26 @@ class Architecture:
     """Set if runs of this model can be stacked."""
     channels_last: bool
     bfloat16: bool
+    normalize: Normalization | None = None
 
     @classmethod
     def of(
         cls, model: Model, training: Training, shape: tuple[int, ...], classes: int
     ) -> "Architecture":
         check_optimizer(training)
-        outputs = classes or 1
+        outputs, normalize = classes or 1, training.normalize
+        if normalize and not {len(normalize.mean), len(normalize.std)} <= {1, shape[0]}:
+            raise InputError(
+                f"training.normalize needs one mean and std, or {shape[0]} for rows of {shape}"
+            )
         if is_built_in(type(model)):  # others may not allow being built without memory
             with torch.device("meta"):
                 weights = sum(p.numel() for p in model.build(shape, outputs).parameters())
             check_memory(32 * weights, f"a model of {weights:,} weights")
         try:
-            module = _build(model, shape, outputs, seed=0)
+            module = _normalized(
+                _build(model, shape, outputs, stream(0, "weights")), normalize, shape
+            )
             got = module.eval()(torch.zeros(2, *shape)).shape
         except InputError:
             raise
@@ -67,13 +76,13 @@ class Architecture:
         stackable = is_fused(training) and not bfloat16
         dense = DenseShape.of(module, len(shape)) if stackable else None
         values = len(as_vector(module))
-        return cls(
-            model, shape, outputs, values, dense, _suits_channels_last(module, shape), bfloat16
-        )
+        channels_last = _suits_channels_last(module, shape)
+        return cls(model, shape, outputs, values, dense, channels_last, bfloat16, normalize)
 
-    def module(self, seed: int) -> nn.Module:
-        """The module with the seed's initial weights."""
-        return _build(self.model, self.shape, self.outputs, seed)
+    def module(self, seed: int, purpose: str = "weights") -> nn.Module:
+        """The module with the seed's initial weights, or others for another purpose."""
+        module = _build(self.model, self.shape, self.outputs, stream(seed, purpose))
+        return _normalized(module, self.normalize, self.shape)
 
     def layout(self) -> dict[str, tuple[int, ...]]:
         """The names and shapes of the tensors that `Masks.floats` picks."""
@@ -95,9 +104,19 @@ def _is_frozen(tensor: torch.Tensor) -> bool:
     return isinstance(tensor, nn.Parameter) and not tensor.requires_grad
 
 
-def _build(model: Model, shape: tuple[int, ...], outputs: int, seed: int) -> nn.Module:
+def _normalized(module: nn.Module, by: Normalization | None, shape: tuple[int, ...]) -> nn.Module:
+    if by is None:
+        return module
+    is_flat = type(module) is nn.Sequential and not has_hooks(module)
+    layers = list(cast(nn.Sequential, module)) if is_flat else [module]
+    return nn.Sequential(Normalize(by.mean, by.std, len(shape)), *layers)
+
+
+def _build(
+    model: Model, shape: tuple[int, ...], outputs: int, rng: np.random.Generator
+) -> nn.Module:
     with torch.random.fork_rng(devices=[]), torch.no_grad():
-        torch.default_generator.manual_seed(int(stream(seed, "weights").integers(2**63)))
+        torch.default_generator.manual_seed(int(rng.integers(2**63)))
         module = model.build(shape, outputs)
         if any(map(nn.parameter.is_lazy, module.parameters())):
             module.eval()(torch.zeros(2, *shape))

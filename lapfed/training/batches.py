@@ -32,6 +32,11 @@ class Batch:
     """(members,); a member at 0 skips the step."""
     rng: np.random.Generator | None
     """For dropout."""
+    mixup: tuple[float, Array] | None = None
+    """Each row's own share of its inputs, and the position of the row that gave the rest."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
 
 
 class SourceBatcher:
@@ -64,14 +69,15 @@ class SourceBatcher:
         rng: np.random.Generator | None = None,
         shuffle: bool = False,
         multipliers: Array | None = None,
+        skip: int = 0,
     ) -> Iterator[Batch]:
-        """One pass over the rows."""
+        """One pass over the rows, without its first `skip` batches."""
         order = rng.permutation(len(self)) if rng and shuffle else np.arange(len(self))
         if multipliers is None:
             multipliers = np.ones(len(self.labels), np.float32)
         wanted = [(self._trimmed(members, multipliers), x) for members, x in self.inputs]
         wanted = [(members, x) for members, x in wanted if members.stop > members.start]
-        for start in range(0, len(order), size):
+        for start in range(skip * size, len(order), size):
             rows = order[start : start + size]
             picked = rows if shuffle else slice(start, start + len(rows))
             inputs = [(members, device.take(x, picked, members.start)) for members, x in wanted]

@@ -63,6 +63,25 @@ def _letter(layer: nn.Module) -> str:
     return "R" if type(layer) is nn.ReLU else "?"
 
 
+class DropoutMasks:
+    """Dropout for all hidden layers at once, as (units, rows)."""
+
+    def __init__(self, shape: DenseShape) -> None:
+        self._units = np.array(shape.units[1:-1], int)
+        dropout = np.repeat(shape.dropout, self._units)[:, None]
+        self._keep_from = (dropout * 2**16).astype(np.uint16)
+        self.boost = (1 / (1 - dropout)).astype(np.float32)
+
+    def kept(self, rng: np.random.Generator, rows: int) -> Array:
+        # Four 16-bit draws from each word: ten times quicker than drawing floats.
+        units = len(self.boost)
+        draws = rng.bit_generator.random_raw(-(-units * rows // 4)).view(np.uint16)
+        return np.asarray(draws[: units * rows].reshape(units, rows) >= self._keep_from)
+
+    def by_layer(self, rng: np.random.Generator, rows: int) -> list[Array]:
+        return np.split(self.kept(rng, rows) * self.boost, self._units.cumsum()[:-1])
+
+
 class DenseNetwork:
     uses_autograd = False
     evaluation_rows = 500
@@ -83,9 +102,7 @@ class DenseNetwork:
             for piece, (before, after) in zip(pieces[1::2], pairwise(units), strict=True)
         ]
         self._transposes = [weight.mT for weight in self._weights]
-        dropout = np.repeat(shape.dropout, np.array(units[:-1], int))[:, None]
-        self._keep_from = (dropout * 2**16).astype(np.uint16)
-        self._boost = (1 / (1 - dropout)).astype(np.float32)
+        self._dropout = DropoutMasks(shape)
         self.parameters = [list(pair) for pair in zip(self._first, self._rest, strict=True)]
 
     def load(self, models: Array) -> None:
@@ -149,14 +166,12 @@ class DenseNetwork:
 
     def _dropout_masks(self, step: Step) -> tuple[Tensor, ...]:
         """One draw for each seed group, so that a run's masks do not depend on its stack."""
-        alone, units = len(step.batches) == 1, len(self._keep_from)
+        alone, units = len(step.batches) == 1, len(self._dropout.boost)
         masks = np.zeros((1 if alone else self.width, units, step.labels.shape[1]), np.float32)
         for batch in step.batches:
             assert batch.rng is not None
             rows = len(batch.rows)
-            # Four 16-bit draws from each word: ten times quicker than drawing floats.
-            draws = batch.rng.bit_generator.random_raw(-(-units * rows // 4)).view(np.uint16)
-            kept = draws[: units * rows].reshape(units, rows) >= self._keep_from
+            kept = self._dropout.kept(batch.rng, rows)
             masks[slice(None) if alone else batch.members, :, :rows] = kept
-        masks *= self._boost
+        masks *= self._dropout.boost
         return self.device.put(masks).split_with_sizes(self._shape.units[1:-1], dim=1)

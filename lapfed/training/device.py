@@ -35,6 +35,12 @@ class Device:
         tensor = torch.from_numpy(array if array.flags.writeable else array.copy())
         return tensor if self._is_cpu else tensor.to(self.torch, non_blocking=True)
 
+    def seed(self, seed: int) -> None:
+        """Seed torch's own draws, such as dropout's."""
+        torch.default_generator.manual_seed(seed)
+        if not self._is_cpu:
+            torch.cuda.default_generators[self.torch.index or 0].manual_seed(seed)
+
     def take(self, inputs: Inputs, rows: Array | slice, slot: int) -> Tensor:
         """Some rows as float32, to be read only, and only until `slot` is next used."""
         values = self._values(inputs)

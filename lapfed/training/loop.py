@@ -1,7 +1,7 @@
 """The training loop and the evaluation loop, for server and clients alike."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from lapfed.utils.arrays import Array, read_only
 from .batches import Batch, SourceBatcher, Step, zip_batches
 from .gradients import corrected_loss_and_gradient, loss_and_gradient
 from .network import Network
-from .optimizers import Optimizer
+from .optimizers import Optimizer, clip
 
 
 @dataclass
@@ -27,8 +27,7 @@ class LossSpec:
     """By member, in place of `loss`."""
     noise: dict[tuple[int, int], LabelNoise] = field(default_factory=dict)
     """By member and source."""
-    proximal: dict[int, float] = field(default_factory=dict)
-    """By member: μ, for a pull of (μ/2)·‖w − w₀‖² towards where training started."""
+    clip_norm: float | None = None
     source_ids: dict[int, tuple[Array, Array]] = field(default_factory=dict)
     """By member, if batches mix sources: each row's source, and its position there."""
     reweigh: Callable[[Step, Array], None] | None = None
@@ -47,10 +46,10 @@ def _take_steps(
     network: Network, optimizer: Optimizer, seed_groups: Iterable[Iterable[Batch]], spec: LossSpec
 ) -> None:
     put = network.device.put
-    starts = {m: [p.detach().clone() for p in network.parameters[m]] for m in spec.proximal}
     logs = {key: noise.in_logs(put(np.zeros(0, np.float32))) for key, noise in spec.noise.items()}
-    for step in zip_batches(seed_groups, network.width):
-        outputs, labels = network.forward(step, training=True), put(step.labels)
+
+    def measure(step: Step, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        labels = put(step.labels)
         losses, gradient = loss_and_gradient(spec.loss, outputs, labels)
         for batch in step.batches if logs else ():
             for member in range(batch.members.start, batch.members.stop):
@@ -62,17 +61,35 @@ def _take_steps(
                         losses[own, rows], gradient[own, :, rows] = corrected
         if spec.objectives:
             _apply_objectives(spec, step, outputs, labels, losses, gradient)
+        return losses, gradient
+
+    for step in zip_batches(seed_groups, network.width):
+        outputs = network.forward(step, training=True)
+        losses, gradient = measure(step, outputs)
+        if step.batches[0].mixup:
+            partners, shares = _partners(step)
+            their_losses, their_gradient = measure(partners, outputs)
+            losses = their_losses.lerp(losses, put(shares))
+            gradient = their_gradient.lerp(gradient, put(shares[:, None]))
         if spec.reweigh is not None:
             spec.reweigh(step, losses.cpu().numpy())
         gradients = network.backward(gradient.mul_(put(step.scale[:, None])))
-        for member, mu in spec.proximal.items():
-            tensors = zip(
-                gradients[member], network.parameters[member], starts[member], strict=True
-            )
-            for slope, now, start in tensors:
-                if slope is not None:
-                    slope.add_(now.detach() - start, alpha=mu)
+        if spec.clip_norm:
+            for member in step.active:
+                clip(gradients[member], spec.clip_norm)
         optimizer.step(gradients, step.active)
+
+
+def _partners(step: Step) -> tuple[Step, Array]:
+    """Under mixup: the step with the rows that were mixed in, and each member's own rows' share."""
+    labels, shares = step.labels.copy(), np.ones((len(step.labels), 1), np.float32)
+    batches = []
+    for batch in step.batches:
+        assert batch.mixup is not None
+        shares[batch.members], partners = batch.mixup
+        labels[batch.members, : len(batch)] = batch.labels[:, partners]
+        batches.append(replace(batch, rows=batch.rows[partners]))
+    return replace(step, batches=batches, labels=labels), shares
 
 
 def _by_source(spec: LossSpec, batch: Batch, member: int) -> list[tuple[int, slice | list[int]]]:

@@ -47,3 +47,13 @@ class Sce(Loss):
     def of(self, nll: "Tensor") -> tuple["Tensor", "Tensor"]:
         p, reverse = (-nll).exp(), -self.beta * self.log_zero
         return self.alpha * nll + reverse * (1 - p), self.alpha + reverse * p
+
+
+class LabelSmoothing(CrossEntropy):
+    """Cross-entropy against (1 − ε)·label + ε·uniform (Szegedy et al., 2016)."""
+
+    name = "label-smoothing"
+    needs_classes = replaceable = True
+
+    smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    """ε"""

@@ -1,4 +1,4 @@
-"""The plug-in that builds a network, and the built-in networks."""
+"""The small built-in networks."""
 
 from itertools import pairwise
 from math import prod
@@ -9,6 +9,8 @@ from pydantic import Field
 from lapfed.errors import InputError
 from lapfed.interfaces.model import Model
 from lapfed.plugins.settings import Count
+
+from . import library_models, resnets  # noqa: F401 (registers them)
 
 if TYPE_CHECKING:  # torch takes a second to import, and checking an experiment does not need it
     from torch import nn
@@ -84,6 +86,49 @@ class Conv(Model):
         dense = nn.Linear(self.channels[-1] * height * width, self.hidden)
         layers.extend([nn.Flatten(), dense, nn.ReLU(), nn.Linear(self.hidden, outputs)])
         return _initialise(layers, self.init)
+
+
+class LeNet(Model):
+    """LeNet-5 with ReLU and max pooling. Images under 32 pixels are padded by 2, as MNIST's are."""
+
+    name = "lenet"
+    replaceable = True
+
+    def build(self, shape: tuple[int, ...], outputs: int) -> "nn.Module":
+        from torch import nn
+
+        if len(shape) != 3 or min(shape[1:]) < 12:
+            raise InputError(f"lenet needs images of 12×12 or more, but a row has shape {shape}")
+        padding = 2 if min(shape[1:]) < 32 else 0
+        pixels = prod(((side + 2 * padding - 4) // 2 - 4) // 2 for side in shape[1:])
+        return nn.Sequential(
+            *(nn.Conv2d(shape[0], 6, 5, padding=padding), nn.MaxPool2d(2), nn.ReLU()),
+            *(nn.Conv2d(6, 16, 5), nn.MaxPool2d(2), nn.ReLU(), nn.Flatten()),
+            *(nn.Linear(16 * pixels, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU()),
+            nn.Linear(84, outputs),
+        )
+
+
+class Conv1d(Model):
+    """For (channels, time) or (time,) rows: pooled convolutions, then the mean over time."""
+
+    name = "conv1d"
+    replaceable = True
+
+    channels: Annotated[tuple[Count, ...], Field(min_length=1)] = (32, 64, 64)
+    kernel: Count = 7
+
+    def build(self, shape: tuple[int, ...], outputs: int) -> "nn.Module":
+        from torch import nn
+
+        if len(shape) > 2:
+            raise InputError(f"conv1d needs rows of (channels, time), not of shape {shape}")
+        layers = nn.Sequential(nn.Flatten(), nn.Unflatten(1, (prod(shape[:-1]), shape[-1])))
+        for channels in pairwise((prod(shape[:-1]), *self.channels)):
+            convolution = nn.Conv1d(*channels, self.kernel, padding=self.kernel // 2)
+            layers.extend([convolution, nn.MaxPool1d(2, ceil_mode=True), nn.ReLU()])
+        dense = nn.Linear(self.channels[-1], outputs)
+        return layers.extend([nn.AdaptiveAvgPool1d(1), nn.Flatten(), dense])
 
 
 def _reach(length: int, pooled: list[bool]) -> tuple[int, int]:

@@ -75,11 +75,6 @@ class ModuleNetwork:
         self._bfloat16 = bfloat16
         self._mode = True, True
         self._outputs: Tensor = torch.empty(0)
-        self._generator = (
-            torch.cuda.default_generators[device.torch.index or 0]
-            if device.torch.type == "cuda"
-            else torch.default_generator
-        )
         self.parameters: list[list[Tensor]] = [[p for p in module.parameters() if p.requires_grad]]
 
     def load(self, models: Array) -> None:
@@ -93,7 +88,7 @@ class ModuleNetwork:
         [(_, x)] = batch.inputs
         self._set_mode(training, batch_statistics=training and len(x) > 1)
         if batch.rng is not None:
-            self._generator.manual_seed(batch.rng.bit_generator.random_raw())
+            self.device.seed(batch.rng.bit_generator.random_raw())
         precision = (
             torch.autocast(x.device.type, torch.bfloat16) if self._bfloat16 else nullcontext()
         )

@@ -1,6 +1,7 @@
 """Optimisers over a stack. Each member has its own state, step count included."""
 
 import inspect
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, Protocol
 
@@ -27,6 +28,9 @@ class Optimizer(Protocol):
         """Move these members, and leave the others and their state alone."""
 
     def reset(self) -> None: ...
+
+    def set_lr(self, lr: float) -> None:
+        """Until the next `reset`, at least."""
 
     def state(self, member: int) -> Tree: ...
 
@@ -121,6 +125,9 @@ class FusedOptimizer:
             kernel = kernels.fused_adam if self._name == "adam" else kernels.fused_adamw
             kernel(tensors, grads, moments[0], moments[1], (), counts, amsgrad=False, **options)
 
+    def set_lr(self, lr: float) -> None:
+        self._options["lr"] = lr
+
     def reset(self) -> None:
         self._steps.zero_()
         for member in range(len(self._slots)):
@@ -144,9 +151,8 @@ class TorchOptimizer:
     """Any other class of `torch.optim`, for a single module."""
 
     def __init__(self, network: Network, training: Training) -> None:
-        name, options = _split(training)
         [parameters] = network.parameters
-        self._make = partial(_torch_class(name), parameters, lr=training.lr, **options)
+        self._make = partial(torch_optimizer, parameters, training, training.lr)
         self.reset()
 
     def step(self, gradients: Gradients, members: list[int]) -> None:
@@ -155,18 +161,43 @@ class TorchOptimizer:
     def reset(self) -> None:
         self._optimizer = self._make()
 
+    def set_lr(self, lr: float) -> None:
+        self._optimizer.param_groups[0]["lr"] = lr
+
     def state(self, member: int) -> Tree:
-        return {
-            str(position): {
-                key: value.cpu().numpy().copy() if isinstance(value, Tensor) else value
-                for key, value in entries.items()
-            }
-            for position, entries in self._optimizer.state_dict()["state"].items()
-        }
+        return state_of(self._optimizer)
 
     def load(self, member: int, state: Tree) -> None:
-        restored = {
-            int(position): {key: torch.tensor(value) for key, value in entries.items()}
-            for position, entries in state.items()
+        load_state(self._optimizer, state)
+
+
+def torch_optimizer(weights: Iterable[Tensor], training: Training, lr: float) -> Any:
+    name, options = _split(training)
+    return _torch_class(name)(weights, lr=lr, **options)
+
+
+def state_of(optimizer: torch.optim.Optimizer) -> Tree:
+    return {
+        str(position): {
+            key: value.cpu().numpy().copy() if isinstance(value, Tensor) else value
+            for key, value in entries.items()
         }
-        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": restored})
+        for position, entries in optimizer.state_dict()["state"].items()
+    }
+
+
+def load_state(optimizer: torch.optim.Optimizer, state: Tree) -> None:
+    restored = {
+        int(position): {key: torch.tensor(value) for key, value in entries.items()}
+        for position, entries in state.items()
+    }
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": restored})
+
+
+def clip(gradients: Iterable[Tensor | None], most: float) -> None:
+    """Scale one model's gradients down to a joint norm of `most`, as `clip_grad_norm_` does."""
+    if present := [gradient for gradient in gradients if gradient is not None]:
+        norm = torch.stack([gradient.norm() for gradient in present]).norm()
+        factor = (most / (norm + 1e-6)).clamp(max=1)
+        for gradient in present:
+            gradient.mul_(factor)

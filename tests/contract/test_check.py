@@ -17,6 +17,8 @@ NEED_SETTINGS = {
     "by-human-error": ByHumanError(sources=5, noisy=1),
     "by-source": None,
     "own": None,
+    # These have tests of their own: the checks' images are too many or too small for them.
+    **dict.fromkeys(["resnet18", "resnet20", "resnet8", "conv1d", "torchvision", "timm"]),
     "flower": None,
     "flwr-datasets": None,
 }

@@ -27,6 +27,8 @@ plugins = ["mine.py"]
 seeds = [0, 1]
 strategies = [
     "oracle", "lap", "discrepancy", "arfl", "fed-discrepancy", "median", "smoothed",
+    "scaffold", "co-teaching",
+    { name = "mutual", training = { augment = ["mirror"], mixup = 1.0 } },
     { name = "mine:Momentum", server_momentum = 0.5 },
     { name = "fedavg", model = "shallow", training = { keep_optimizer = true } },
 ]

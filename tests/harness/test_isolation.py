@@ -30,6 +30,10 @@ def queries(self, federation):
     return lapfed.State(np.ones(5))
 
 
+def sets(name, value):
+    return {"train": lambda _, site: setattr(site, name, value)}
+
+
 EDITS = {
     "labels": ("read-only", FedAvg, {"prepare": lambda _, site: zero(site.rows.y)}),
     "inputs": ("read-only", FedAvg, {"prepare": lambda _, site: zero(site.rows.x)}),
@@ -51,7 +55,7 @@ EDITS = {
     "late setting": (
         "in `prepare`",
         FedAvg,
-        {"objective": lambda _, site, batch: setattr(site, "proximal_mu", 1)},
+        {"objective": lambda _, site, batch: setattr(site, "label_noise", lapfed.LabelNoise())},
     ),
     "late prediction": (
         "in `prepare`",
@@ -88,6 +92,32 @@ EDITS = {
         "batch.outputs alone",
         Standard,
         {"objective": lambda _, state, batch: per_row(batch).detach()},
+    ),
+    "own loop's model": ("site.model would have no", FedAvg, sets("model", None)),
+    "own loop's optimiser": ("site.optimizer would have no", Standard, sets("optimizer", None)),
+    "own loop's noise": ("no effect", FedAvg, sets("label_noise", lapfed.LabelNoise())),
+    "pooled reply": ("nothing collects", Standard, sets("reply", {"a": 1})),
+    "own loop's labels": (
+        "read-only",
+        Standard,
+        {"train": lambda _, site: zero(torch.from_numpy(site.rows.y))},
+    ),
+    "own loop's layers": (
+        "not which tensors",
+        FedAvg,
+        {"train": lambda _, site: site.model.add_module("more", torch.nn.Linear(1, 1))},
+    ),
+    "returned model": ("not return it", FedAvg, {"train": lambda _, site: site.model}),
+    "settings": ("frozen", FedAvg, {"train": lambda _, site: setattr(site.training, "lr", 1)}),
+    "optimiser's settings": (
+        "update",
+        Standard,
+        {"init": lambda _, known: known.training.optimizer.update(name="sgd")},
+    ),
+    "unknown source queried": (
+        "some of round.sources",
+        FedAvg,
+        {"brief": lambda _, state, round: round.query({}, [7])},
     ),
     "short column": (
         "one number or text a source",

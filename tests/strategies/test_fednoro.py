@@ -24,7 +24,7 @@ def test_fednoro_objective():
         "distil": 0.5,
         "teacher": torch.tensor([[0.5, 0.5]]),
     }
-    site = lapfed.Site(0, 0, None, 2, None, payload, {})
+    site = lapfed.Site(0, 0, None, 2, None, payload, {}, None, None)
     batch = lapfed.Minibatch(0, np.array([0]), torch.zeros(1, 2), torch.tensor([0]))
     divergence = 0.5 * math.log(0.5 / 0.25) + 0.5 * math.log(0.5 / 0.75)
     assert FedNoRo().objective(site, batch).item() == pytest.approx((math.log(4) + divergence) / 2)
