@@ -119,7 +119,19 @@ class OwnLoop:
             raise ValueError("`train` may change a model's weights, but not which tensors it has")
         return {"model": as_vector(model), "optimizer": state_of(optimizer) if name else {}}
 
-    def _before_step(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
+    def _before_step(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Any:
+        """Adjust the gradients now or, if a closure is going to compute them, after that."""
+        if (closure := kwargs.get("closure", (*args, None)[1])) is None:
+            return self._adjust_gradients(optimizer)
+
+        def adjusted() -> Any:
+            loss = closure()
+            self._adjust_gradients(optimizer)
+            return loss
+
+        return (optimizer, adjusted), {}
+
+    def _adjust_gradients(self, optimizer: torch.optim.Optimizer) -> None:
         gradients = [weight.grad for group in optimizer.param_groups for weight in group["params"]]
         for gradient in gradients if self._multiplier != 1 else ():
             if gradient is not None:

@@ -64,7 +64,7 @@ class Drawn(Settings):
 
 
 _EXPECTED = {
-    "sources": 'a count, a share from 0.0 to 1.0, a list of sources, or "previous"',
+    "sources": 'a count, a list of sources, a share from 0.0 to 1.0, or "previous"',
     "level": "from 0 to 1, a list of such, { graded = [low, high] } or { drawn = [low, high] }",
 }
 

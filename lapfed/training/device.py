@@ -38,7 +38,7 @@ class Device:
     def seed(self, seed: int) -> None:
         """Seed torch's own draws, such as dropout's."""
         torch.default_generator.manual_seed(seed)
-        if not self._is_cpu:
+        if self.torch.type == "cuda":
             torch.cuda.default_generators[self.torch.index or 0].manual_seed(seed)
 
     def take(self, inputs: Inputs, rows: Array | slice, slot: int) -> Tensor:

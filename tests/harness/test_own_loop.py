@@ -198,3 +198,15 @@ def test_an_own_loop_is_trained_again_when_its_transform_changes(run, tmp_path):
     assert_same_models(
         run(out=tmp_path / "same", training__augment=scaled(1), **settings), run(**settings)
     )
+
+
+def test_gradients_from_a_closure_are_clipped_too(run):
+    def train(self, site):
+        for batch in site.batches():
+            site.optimizer.zero_grad()
+            site.optimizer.step(
+                lambda b=batch: cross_entropy(site.model(b.inputs), b.labels).backward()
+            )
+
+    both = ["standard", strategy(lapfed.Pooled, train=train)]
+    assert_all_equal(run(strategies=both, training__optimizer=SGD, training__clip_norm=0.01))
