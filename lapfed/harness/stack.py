@@ -3,8 +3,11 @@
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from importlib import import_module
+from io import BytesIO
 from itertools import groupby
-from typing import NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import cloudpickle
 
@@ -114,4 +117,16 @@ class Stack:
     @cached_property
     def pickled(self) -> bytes:
         """For `pickle.loads` in another process of this simulation, plug-in code included."""
-        return bytes(cloudpickle.dumps(replace(self, checkpoint=None)))
+        _Pickler(file := BytesIO()).dump(replace(self, checkpoint=None))
+        return file.getvalue()
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        """A function that names both `torch` and `classes` brings along `torch.classes`.
+
+        That is one of several modules with a class of their own, which cloudpickle cannot send.
+        """
+        if issubclass(type(value), ModuleType) and type(value) is not ModuleType:
+            return import_module, (value.__name__,)
+        return super().reducer_override(value)

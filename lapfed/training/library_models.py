@@ -53,6 +53,6 @@ class Timm(_FromLibrary):
             raise unknown("timm model", self.architecture, timm.list_models())
         if len(shape) != 3:
             raise InputError(f"timm needs images, but a row has shape {shape}")
-        arguments = {"num_classes": outputs, "in_chans": shape[0]} | self.arguments
+        arguments: dict[str, Any] = {"num_classes": outputs, "in_chans": shape[0], **self.arguments}
         module: nn.Module = timm.create_model(self.architecture, **arguments)
         return module
