@@ -9,7 +9,7 @@ from lapfed.data.preprocess.categories import as_labels
 from lapfed.data.preprocess.roles import label_rows
 from lapfed.data.readers.read import Layout, read
 
-WIDE = "Photo ID,size,Ann,Bo,Cy\np7,1.5,cat,Cat,\np8,2.5,,NA,-\np9,3.5,dog, ,cat\n"
+WIDE = "Photo ID,size,Ann,Bo,Cy\np7,1.5,cat,Cat,\n,2.5,,NA,-\np9,3.5,dog, ,cat\n"
 
 
 def votes(data, label="label", task="auto", **layout):
@@ -60,6 +60,12 @@ def test_wrong_annotators_are_refused(tmp_path, names, message):
     (tmp_path / "a.csv").write_text(WIDE)
     with pytest.raises(InputError, match=message):
         votes(tmp_path / "a.csv", annotators=(names,))
+
+
+def test_a_labelled_row_needs_its_item():
+    frame = pd.DataFrame({"name": ["p", None], "a": [0, 1], "b": [1, 1]})
+    with pytest.raises(InputError, match="row 2 has labels, but its name is empty"):
+        votes(frame, annotators=("a", "b"), item="name")
 
 
 def annotation(user, cancelled=False, **answers):

@@ -39,8 +39,13 @@ def votes_in(table: pd.DataFrame, columns: list[str]) -> tuple[pd.DataFrame, lis
     return votes, notes
 
 
-def id_column(table: pd.DataFrame) -> str | None:
-    """The first that is called item or id, or ends so, and that names each row."""
+def item_column(table: pd.DataFrame, given: str | None) -> str | None:
+    """By default, the first that is called item or id, or ends so, and that names each row."""
+    if given:
+        name = find_column(table, given)
+        for row in table.index[as_names(table[name]).isna()][:1]:
+            raise InputError(f"data row {row + 1} has labels, but its {name} is empty")
+        return name
     for name in table.columns:
         if re.search(r"(?i)(^|[\W_])(item|id)$", name):
             codes = as_names(table[name]).codes

@@ -21,7 +21,7 @@ from lapfed.utils.limits import check_memory
 from . import annotator_columns, label_studio, reading
 from .image_folders import files_in, folder_names, skipped
 from .images import Shape, channels_first, decode, is_image, usual_size
-from .tabular import SPREADSHEETS, find_column, plain_name, read_cells, with_names
+from .tabular import SPREADSHEETS, plain_name, read_cells, with_names
 
 MOST_COLUMNS = 200
 """Beyond this, a matrix's columns are pixels or embeddings, which mean nothing one by one."""
@@ -127,7 +127,7 @@ def _from_annotators(records: Records, layout: Layout) -> Records:
     columns = annotator_columns.find(records.table, layout.annotators)
     votes, notes = annotator_columns.votes_in(records.table, columns)
     table = records.table.drop(columns=columns)
-    item = find_column(table, layout.item) if layout.item else annotator_columns.id_column(table)
+    item = annotator_columns.item_column(table.loc[votes.index.unique()], layout.item)
     if item is None:
         item, votes["item"] = "item", votes.index + 1
     return _with_votes(replace(records, table=table, item=item), votes, notes, layout)
