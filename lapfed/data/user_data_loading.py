@@ -23,6 +23,8 @@ from .holdout import fifth_of_each_source
 if TYPE_CHECKING:
     from .user_data import OwnData
 
+TEXT_LENGTH = 10
+"""At length 1, a text's inputs are too small for the learning rates that suit other data."""
 _loaded: dict[tuple[str, str], Dataset] = {}
 """By the settings' `identity` and the files' stamp, for as long as those settings are in use."""
 
@@ -66,7 +68,7 @@ def _load(settings: "OwnData") -> Dataset:
 
     if arrays is None:
         training = {name: cells[train] for name, cells in columns.items()}
-        encoding = Encoding.of_columns(training, settings.pretrained)
+        encoding = Encoding.of_columns(training, settings.pretrained, TEXT_LENGTH)
     else:
         encoding = Encoding.of_arrays(arrays[train], settings.pretrained)
     x = encoding.of(columns, arrays, len(y))

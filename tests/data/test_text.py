@@ -57,7 +57,7 @@ def test_tf_idf_agrees_with_scikit_learn(monkeypatch):
 @pytest.mark.parametrize("language", LANGUAGES)
 def test_an_experiment_learns_from_text_in_any_script(tmp_path, language):
     data = {"rows": reviews(600, language), "source": "source"}
-    settings = {"strategies": ["standard"], "data": data, "training": {"lr": 0.1, "batch_size": 16}}
+    settings = {"strategies": ["standard"], "data": data, "training": {"batch_size": 50}}
     results = lapfed.run(settings, tmp_path, engine="local", report=False, progress=False)
     assert results.runs["accuracy"][0] > 0.9
 
@@ -158,3 +158,11 @@ def test_pretrained_needs_images_or_text():
 def test_real_crowds_have_text(name):
     frame = pd.read_parquet(real_data("crowds") / f"{name}.parquet")
     assert list(prepared(frame, "item")[1].texts) == ["text"]
+
+
+@pytest.mark.slow
+def test_default_settings_learn_real_reviews(tmp_path):
+    rows = pd.read_parquet(real_data("product-reviews.parquet")).sample(2000, random_state=0)
+    settings = {"strategies": ["fedavg"], "data": {"rows": rows, "source": "domain"}}
+    results = lapfed.run(settings, tmp_path, engine="local", report=False, progress=False)
+    assert results.runs["accuracy"][0] > 0.7

@@ -31,9 +31,9 @@ def as_names(column: Column) -> pd.Categorical:
     return _merged(codes, names, missing=[""])
 
 
-def as_categories(column: Column, known: Collection[str] = ()) -> pd.Categorical:
+def as_categories(column: "Column | pd.Categorical", known: Collection[str] = ()) -> pd.Categorical:
     """As `as_names`, but in lower case, and with the usual signs for a missing value."""
-    names = as_names(column)
+    names = column if isinstance(column, pd.Categorical) else as_names(column)
     plain = names.categories.map(_plain).map(lambda name: _TRUTHS.get(name, name))
     stray_stops = {f"{name}." for name in known or plain} - set(known)
     plain = plain.map(lambda name: name[:-1] if name in stray_stops else name)

@@ -41,24 +41,28 @@ class Encoding:
     arrays: Tree = field(default_factory=dict)
     """Their shape, centre, scale, type and white level, and whether to take pretrained features."""
     texts: dict[str, Tree] = field(default_factory=dict)
-    """By column: the number of its inputs, and its terms and their weights, or its encoder."""
+    """By column: its vector's width and length, and its terms and their weights, or its encoder."""
 
     @classmethod
-    def of_columns(cls, columns: Mapping[str, Values], pretrained: bool = False) -> Self:
+    def of_columns(
+        cls, columns: Mapping[str, Values], pretrained: bool = False, text_length: float = 1
+    ) -> Self:
         encoding, texts = cls(), sum(isinstance(values, Texts) for values in columns.values())
         if pretrained and not texts:
             raise InputError(
-                "the pretrained model needs images or text, and this table has neither"
+                "the pretrained model needs images or text, and this table has neither. If a "
+                "column of text was left out, `keep` it"
             )
         for name, values in columns.items():
             if isinstance(values, Texts):
                 if pretrained:
                     encoder, width = sentence_encoder()
-                    encoding.texts[name] = {"encoder": encoder, "width": width}
+                    fitted: Tree = {"encoder": encoder, "width": width}
                 else:
                     most = min(max(TEXT_CELLS // max(len(values), 1), FEWEST_TERMS), MOST_TERMS)
                     fitted = fit_terms(values, most // texts)
-                    encoding.texts[name] = fitted | {"width": len(fitted["terms"])}
+                    fitted["width"] = len(fitted["terms"])
+                encoding.texts[name] = fitted | {"length": text_length}
                 continue
             if isinstance(values, pd.Categorical):
                 counts = pd.Series(values).value_counts()
@@ -247,10 +251,10 @@ def _encode_texts(values: Values, settings: Tree, out: Array) -> None:
     rows = np.flatnonzero(distinct.codes >= 0)
     if len(rows) and "encoder" in settings:
         vectors = embed_texts(distinct.categories.str[:LONGEST_TEXT].tolist(), settings["encoder"])
-        out[rows] = vectors[distinct.codes[rows]]
+        out[rows] = (vectors * settings["length"])[distinct.codes[rows]]
     elif len(rows):
         cells = tf_idf(distinct.categories, settings)[distinct.codes[rows]].tocoo()
-        out[rows[cells.row], cells.col] = cells.data
+        out[rows[cells.row], cells.col] = cells.data * settings["length"]
 
 
 def _unknown_words(name: str, texts: Texts, settings: Tree) -> list[str]:

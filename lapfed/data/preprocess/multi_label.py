@@ -20,11 +20,10 @@ ADVICE = (
 
 def one_label_each(cells: Column) -> Column:
     """A list of one label, also one that is written out as JSON, becomes that label."""
-    if cells.dtype != object:
-        is_list = isinstance(cells.dtype, pd.ArrowDtype) and cells.dtype.type is list
-        if not (
-            is_list or (pd.api.types.is_string_dtype(cells) and cells.str.match(r"\s*[\[{]").any())
-        ):
+    is_nested = isinstance(cells.dtype, pd.ArrowDtype) and cells.dtype.type in (list, dict)
+    if cells.dtype != object and not is_nested:
+        distinct = cells.dropna().unique() if cells.dtype.kind in "OU" else ()
+        if not any(str(cell).lstrip().startswith(("[", "{")) for cell in distinct):
             return cells
     only = [_only(cell, cells.name) for cell in cells.tolist()]
     return pd.Series(only, cells.index, object, cells.name).infer_objects()

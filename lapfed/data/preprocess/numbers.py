@@ -104,6 +104,7 @@ def _plain(text: pa.Array, comma: bool) -> Array | None:
     if comma:
         text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
     try:
+        _floats(text[:CELLS_SAMPLED])  # Arrow is slow to fail on a long column of words
         return _floats(text)
     except pa.ArrowInvalid:
         return None

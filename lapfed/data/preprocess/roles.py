@@ -174,4 +174,4 @@ def _typed(cells: Column, items: int, comma: bool | None, notes: list[str]) -> V
 def _texts_or_categories(cells: Column, items: int) -> pd.Categorical:
     texts = as_texts(cells)
     is_free = is_text(texts, min(items, int(np.sum(texts.codes >= 0))))
-    return texts if is_free else as_categories(pd.Series(texts))
+    return texts if is_free else as_categories(texts)
