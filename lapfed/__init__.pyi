@@ -13,6 +13,8 @@ from .interfaces.dataset import Dataset as Dataset
 from .interfaces.dataset import Rows as Rows
 from .interfaces.loss import LabelNoise as LabelNoise
 from .interfaces.loss import Loss as Loss
+from .interfaces.metric import Metric as Metric
+from .interfaces.metric import Predictions as Predictions
 from .interfaces.model import Model as Model
 from .interfaces.partition import Partition as Partition
 from .interfaces.partition import Pool as Pool

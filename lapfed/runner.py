@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 
 from lapfed.data.preprocess.embedding import embedding_on
+from lapfed.data.split import split_rows
 from lapfed.engines import ENGINES
-from lapfed.errors import EngineError, unknown
-from lapfed.experiment.expand import expand
+from lapfed.errors import EngineError, InputError, unknown
+from lapfed.experiment.expand import Run, expand
 from lapfed.experiment.load import load_experiment
 from lapfed.experiment.run_key import RunKeys
 from lapfed.experiment.schema import Experiment
 from lapfed.experiment.validate import check_settings, load_data
+from lapfed.interfaces.dataset import Dataset
 from lapfed.utils.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -64,6 +66,8 @@ def execute(
         runs = expand(experiment)
         check_settings(runs)
         datasets = load_data(runs)
+    if experiment.reads_validation:
+        _require_validation_rows(runs, datasets)
 
     # These bring in torch and pandas, which most bad input should not have to wait for.
     from lapfed.engines import select
@@ -109,6 +113,15 @@ def execute(
                 raise
             resume.clear(folder)
         return _write_outputs(folder, report)
+
+
+def _require_validation_rows(runs: list[Run], datasets: dict[str, Dataset]) -> None:
+    for run in {run.conditions.split_key: run for run in runs}.values():
+        if not len(split_rows(datasets[run.conditions.data.identity], run.conditions).validation):
+            raise InputError(
+                f"[tune] or [report] asks for validation rows, but scenario {run.scenario!r} has "
+                "none; lower data.train_fraction or data.trusted"
+            )
 
 
 def _write_outputs(folder: Path, report: bool) -> "Results":

@@ -1,7 +1,6 @@
 """What the commands show in the terminal."""
 
 from itertools import groupby
-from math import isnan
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -23,21 +22,29 @@ SOURCES_SHOWN = 40
 
 
 def print_summary(results: "Results", console: Console) -> None:
-    from lapfed.report.findings import disputes  # imports pandas, which `lapfed list` does without
+    # These import pandas, which `lapfed list` does without.
+    from lapfed.report import comparison
+    from lapfed.report.findings import disputes, guessing
+    from lapfed.report.tables import CHOSEN, score_table, spread_in_words
 
-    summary, seeds = results.overview, len(results.overview.seeds)
+    summary = results.overview
+    scores = score_table(summary, comparison(results))
     table = Table("scenario", box=box.SIMPLE_HEAD, pad_edge=False)
-    for strategy in summary.strategies:
-        table.add_column(_inert(summary.marked(strategy)), justify="right")
-    for scenario, cells in results.summary().groupby("scenario", sort=False):
-        texts = (_cell(*cell) for cell in cells[["mean", "sd", "failed"]].to_numpy())
-        table.add_row(_inert(summary.scenario_label(str(scenario))), *texts)
-    spread = f"mean ± standard deviation over {seeds} seeds" if seeds > 1 else "one seed"
-    console.print(f"\n{summary.metric_title} (%), {spread}", highlight=False)
+    for strategy in scores.header[1:]:
+        table.add_column(_inert(strategy), justify="right")
+    for means, *details in scores.groups:
+        texts = (_inert(c.text, "red" if c.tone == "failed" else "") for c in means.cells)
+        table.add_row(_inert(means.label), *texts)
+        for label, cells in (row for row in details if row.label == CHOSEN):
+            table.add_row(f"  {label}", *(_inert(cell.text) for cell in cells), style="dim")
+    spread = spread_in_words(summary) if len(summary.seeds) > 1 else "one seed"
+    when = "" if summary.rule == "last" else f" {summary.when}"
+    console.print()
+    console.print(_inert(f"{summary.metric_title}{summary.unit}{when}, {spread}"), soft_wrap=True)
     # A long line is better than a table whose figures are cut to fit.
     table.width = console.measure(table, options=console.options.update_width(10_000)).maximum
     console.print(table, crop=False)
-    for note in summary.footnotes() + disputes(summary):
+    for note in summary.footnotes() + disputes(summary) + guessing(summary):
         console.print(_inert(note), soft_wrap=True)
     for scenario, strategy, seed, error in results.failures.head(FAILURES_SHOWN).to_numpy():
         console.print(
@@ -48,13 +55,6 @@ def print_summary(results: "Results", console: Console) -> None:
         text = f"left out: {scenario}: source {source} sent {sent}, first in round {round}"
         console.print(_inert(text, "yellow"), soft_wrap=True)
     console.print(_inert(f"Report: {results.folder / 'report.html'}"), soft_wrap=True)
-
-
-def _cell(mean: float, sd: float, failed: float) -> Text:
-    if isnan(mean):
-        return Text("failed", "red")
-    figures = f"{100 * mean:.1f}" + ("" if isnan(sd) else f" ± {100 * sd:.1f}")
-    return Text.assemble(figures, (f" ({failed:.0f} failed)" if failed else "", "red"))
 
 
 def print_audit(audit: "Audit", console: Console) -> None:

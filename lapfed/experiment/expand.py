@@ -1,7 +1,7 @@
 """Expand an experiment into its runs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from math import prod
 from typing import Any, TypeVar
@@ -20,7 +20,9 @@ from lapfed.plugins.settings import Settings, explain
 from lapfed.training.settings import Training
 from lapfed.utils.limits import MAX_RUNS
 
+from .report_settings import assignments
 from .schema import Entry, Experiment, Scenario
+from .scoring import Scoring
 
 T = TypeVar("T", bound=Settings)
 
@@ -40,6 +42,14 @@ class Run:
     swept: dict[str, Any]
     departures: tuple[str, ...]
     """The sections in which this strategy differs from the others."""
+    scoring: Scoring = field(default_factory=Scoring)
+    tuned: dict[str, Any] = field(default_factory=dict)
+    """The values of `[tune]` that it tries. They end its label."""
+
+    @property
+    def untuned(self) -> str:
+        """The strategy's label in the experiment."""
+        return self.label.removesuffix(_suffix(self.tuned))
 
     @property
     def seed(self) -> int:
@@ -53,7 +63,8 @@ class Run:
     def plugins(self) -> list[Plugin]:
         """Those that run while it trains, and lastly its corruptions."""
         given, training = self.conditions, (self.training.loss, *self.training.augment)
-        return [given.partition, self.model, *training, self.strategy, *given.corruptions]
+        used = given.partition, self.model, *training, *self.scoring.metrics, self.strategy
+        return [*used, *given.corruptions]
 
 
 @dataclass(frozen=True)
@@ -72,8 +83,13 @@ def expand(experiment: Experiment) -> list[Run]:
     """All runs, in the order of scenario, strategy and seed."""
     setups = {scenario.name: _fill_in(experiment, scenario) for scenario in experiment.scenarios}
     sweeps = {s.name: _sweep_of(experiment, s, setups) for s in experiment.scenarios}
-    points = sum(prod(map(len, sweep.values())) for sweep in sweeps.values())
-    if (count := points * len(experiment.strategies) * len(experiment.seeds)) > MAX_RUNS:
+    _check_tune(experiment, setups, sweeps)
+    count = len(experiment.seeds) * sum(
+        prod(map(len, (*sweeps[name].values(), *_grid(experiment, setup, entry).values())))
+        for name, setup in setups.items()
+        for entry in setup.entries
+    )
+    if count > MAX_RUNS:
         raise InputError(f"this experiment has {count:,} runs; the limit is {MAX_RUNS:,}")
     runs: list[Run] = []
     for name, sweep in sweeps.items():
@@ -86,7 +102,6 @@ def expand(experiment: Experiment) -> list[Run]:
 
 
 def _runs(experiment: Experiment, name: str, setup: _Setup, swept: dict[str, Any]) -> Iterator[Run]:
-    point = ", ".join(f"{_short(key, swept)}={value}" for key, value in swept.items())
     partition = setup.partition.suited_to(setup.data)
     names = partition.names(setup.data.load()) if partition.overrides("names") else ()
     try:
@@ -105,23 +120,67 @@ def _runs(experiment: Experiment, name: str, setup: _Setup, swept: dict[str, Any
             "model": repr(model) != repr(setup.model),
             "training": repr(training) != repr(setup.training),
         }
-        for condition in conditions:
-            yield Run(
-                scenario=f"{name} ({point})" if swept else name,
-                label=entry.label,
-                conditions=condition,
-                strategy=entry.strategy,
-                model=model,
-                training=training,
-                unswept=name,
-                swept=swept,
-                departures=tuple(section for section in differs if differs[section]),
+        grid = _grid(experiment, setup, entry)
+        for values in product(*grid.values()):
+            tuned = dict(zip(grid, values, strict=True))
+            tried = replace(setup, model=model, training=training, entries=(entry,))
+            for key, value in tuned.items():
+                tried = _set(tried, key, value, "tune")
+            for condition in conditions:
+                yield Run(
+                    scenario=name + _suffix(swept),
+                    label=entry.label + _suffix(tuned),
+                    conditions=condition,
+                    strategy=tried.entries[0].strategy,
+                    model=tried.model,
+                    training=tried.training,
+                    unswept=name,
+                    swept=swept,
+                    departures=tuple(section for section in differs if differs[section]),
+                    scoring=Scoring.of(experiment, tried.training.eval_every),
+                    tuned=tuned,
+                )
+
+
+def _grid(experiment: Experiment, setup: _Setup, entry: Entry) -> dict[str, list[Any]]:
+    """The keys of `[tune]` that apply to a strategy. What its own entry sets is left alone."""
+    if not experiment.tune:
+        return {}
+    model = _changed(setup.model, entry.model, experiment, f"strategies.{entry.label}.model")
+    parts = (entry.label, entry.strategy, None), ("model", model, entry.model)
+    known = {
+        f"{name}.{setting}"
+        for name, part, own in (*parts, ("training", setup.training, entry.training))
+        for setting in part.setting_names()
+        if setting not in (own.given() if isinstance(own, Settings) else _as_dict(own))
+    }
+    return {key: values for key, values in experiment.tune.items() if key in known}
+
+
+def _as_dict(changes: Any) -> dict[str, Any]:
+    return changes if isinstance(changes, dict) else {}
+
+
+def _check_tune(
+    experiment: Experiment, setups: dict[str, _Setup], sweeps: dict[str, dict[str, list[Any]]]
+) -> None:
+    used = {key for s in setups.values() for e in s.entries for key in _grid(experiment, s, e)}
+    for key, values in experiment.tune.items():
+        if key not in used:
+            if key not in (known := set().union(*map(_keys, setups.values()))):
+                raise unknown("setting to tune", key, known)
+            raise InputError(
+                f"tune.{key}: no strategy is free to choose this. Tune a strategy's settings, or "
+                "those of `training` and `model` that it does not set itself"
             )
+        if any(key in sweep for sweep in sweeps.values()):
+            raise InputError(f"tune.{key}: it is swept too")
+        if len(set(map(str, values))) < len(values):
+            raise InputError(f"tune.{key}: a value is listed twice")
 
 
-def _short(key: str, swept: dict[str, Any]) -> str:
-    setting = key.rpartition(".")[2]
-    return setting if sum(other.endswith(f".{setting}") for other in swept) == 1 else key
+def _suffix(values: dict[str, Any]) -> str:
+    return f" ({assignments(values)})" if values else ""
 
 
 def _fill_in(experiment: Experiment, scenario: Scenario) -> _Setup:
@@ -196,7 +255,7 @@ def _sweep_of(
     return {key: values for key, values in experiment.sweep.items() if key in here} | scenario.sweep
 
 
-def _set(setup: _Setup, key: str, value: Any) -> _Setup:
+def _set(setup: _Setup, key: str, value: Any, table: str = "sweep") -> _Setup:
     name, _, setting = key.rpartition(".")
     targets = _targets(setup)[name]
 
@@ -219,4 +278,4 @@ def _set(setup: _Setup, key: str, value: Any) -> _Setup:
             ),
         )
     except ValidationError as error:
-        raise explain(error, f"sweep.{name}") from None
+        raise explain(error, f"{table}.{name}") from None

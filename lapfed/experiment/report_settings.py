@@ -7,12 +7,27 @@ from lapfed.data.readers.named_columns import read_table
 from lapfed.errors import InputError
 from lapfed.plugins.settings import Settings, UserPath
 
+LAST_ROUNDS = 10
+
+
+def assignments(values: dict[str, Any]) -> str:
+    """Swept or tuned settings as a label, without the part of a key that is not needed."""
+
+    def short(key: str) -> str:
+        setting = key.rpartition(".")[2]
+        return setting if sum(other.endswith(f".{setting}") for other in values) == 1 else key
+
+    return ", ".join(f"{short(key)}={value}" for key, value in values.items())
+
 
 class Report(Settings):
     title: str | None = None
     baseline: str | None = None
     """The strategy that the others are tested against; by default the first."""
-    metric: Literal["accuracy", "top5_accuracy"] = "accuracy"
+    metric: str | None = None
+    """A column of results.csv. By default accuracy, balanced if the classes are very unequal."""
+    score: Literal["last", "last-10", "best-validation"] = "last"
+    spread: Literal["sd", "interval"] = "sd"
     published: UserPath | None = None
     """A CSV of scenario, strategy, mean, sd and runs, in percent, to set beside the results."""
 

@@ -31,6 +31,7 @@ class RunKeys:
         """Equal for runs that train alike: a built-in oracle never sees a corrupt source's rows."""
         corruptions, strategy = run.conditions.corruptions, run.strategy
         is_blind = strategy.oracle and is_built_in(type(strategy))
+        is_blind &= not run.scoring.metrics  # a metric may look at the corruptions
         if not is_blind or any(corruption.acts_on_rounds() for corruption in corruptions):
             return self.of_run(run)
         truth = run.conditions.corrupt(run.training.epochs)
@@ -50,6 +51,7 @@ class RunKeys:
             self._datasets[data.identity].digest,
             f"{given.seed} {given.batch_size} {given.epochs} {data.train_fraction} {data.trusted}",
             repr(run.training),
+            f"{run.scoring.last} {run.scoring.validation_curve}",
             *(self._hash(plugin).digest for plugin in plugins),
         )
 

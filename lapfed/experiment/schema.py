@@ -19,12 +19,14 @@ from lapfed.data.user_data import OwnData
 from lapfed.errors import InputError, unknown
 from lapfed.interfaces.corruption import Corruption
 from lapfed.interfaces.dataset import Data
+from lapfed.interfaces.metric import Metric
 from lapfed.interfaces.model import Model
 from lapfed.interfaces.partition import Partition
 from lapfed.interfaces.strategy import Strategy
 from lapfed.plugins import loading
 from lapfed.plugins.base import DUMPED, Plugin, parsed
 from lapfed.plugins.settings import Index, Settings
+from lapfed.training.metrics import STANDARD
 from lapfed.training.models import Mlp
 from lapfed.training.settings import Resources, Training
 
@@ -34,6 +36,9 @@ Name = Annotated[str, Field(min_length=1)]
 Sweep = dict[str, Annotated[list[Any], Field(min_length=1)]]
 Changes = Any
 """A table that changes a section, or an object that replaces it. Checked when it is applied."""
+
+_OTHER_COLUMNS = "scenario strategy seed status error fingerprint disclosed round".split()
+_UNSCORED = "seconds", "majority_accuracy"
 
 
 def _dotted(table: Any) -> Any:
@@ -97,9 +102,12 @@ class Experiment(Settings):
     model: Annotated[InstanceOf[Model], parsed(Model, like=Mlp()), DUMPED] = Mlp()
     training: Training = Training()
     resources: Resources = Resources()
+    metrics: tuple[Annotated[InstanceOf[Metric], parsed(Metric), DUMPED], ...] = ()
     report: Report = Report()
     scenarios: Annotated[tuple[Scenario, ...], Field(min_length=1)] = (Scenario(name="clean"),)
     sweep: Annotated[Sweep, BeforeValidator(_dotted)] = Field({})
+    tune: Annotated[Sweep, BeforeValidator(_dotted)] = Field({})
+    """Values to choose among on the validation rows, for each scenario and strategy."""
     folder: Annotated[Path, Field(default_factory=Path.cwd, exclude=True)]
     """Where relative paths start."""
 
@@ -140,6 +148,30 @@ class Experiment(Settings):
         if self.report.baseline not in (None, *labels):
             raise unknown("report.baseline", self.report.baseline, labels)
         return self
+
+    @model_validator(mode="after")
+    def _scores_are_columns(self) -> Self:
+        own, chosen = [metric.name for metric in self.metrics], self.report.metric
+        _refuse_repeats("metrics", own)
+        for name in own:
+            if name in (*STANDARD, *_UNSCORED, *_OTHER_COLUMNS) or name.startswith("validation_"):
+                raise InputError(f"metrics: lapfed has a column {name!r} of its own")
+        scored = [f"{rows}{name}" for rows in ("", "validation_") for name in (*STANDARD, *own)]
+        if chosen is None or chosen in scored:
+            return self
+        adds_columns = any(entry.strategy.overrides("run_columns") for entry in self.strategies)
+        if chosen not in _UNSCORED and not adds_columns:
+            raise unknown("report.metric", chosen, [*scored, *_UNSCORED])
+        if self.tune or self.report.score != "last":
+            asker = "[tune]" if self.tune else f'report.score = "{self.report.score}"'
+            raise InputError(f"{asker} needs a score of held-out rows, not the column {chosen!r}")
+        return self
+
+    @property
+    def reads_validation(self) -> bool:
+        """Whether the main table depends on the validation rows."""
+        is_shown = (self.report.metric or "").startswith("validation_")
+        return is_shown or bool(self.tune) or self.report.score == "best-validation"
 
 
 def _refuse_repeats(where: str, values: Iterable[object], advice: str = "") -> None:

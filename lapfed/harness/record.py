@@ -6,11 +6,12 @@ import numpy as np
 
 from lapfed.experiment.expand import Run
 from lapfed.interfaces.dataset import Dataset
+from lapfed.training.metrics import label_ranks, r2_by_row
 from lapfed.training.network import Network
 from lapfed.utils.arrays import Array, digest
 from lapfed.utils.trees import Tree
 
-from .evaluation import scores, scores_by_source
+from .evaluation import Evaluation, outputs_on, standard_scores
 from .run_state import RunState
 from .stack import Stack
 
@@ -34,26 +35,65 @@ class Descriptions:
 
 
 def final_scores(
-    stack: Stack, dataset: Dataset, states: list[RunState], network: Network
+    stack: Stack, dataset: Dataset, states: list[RunState], network: Network, evaluation: Evaluation
 ) -> list[Tree]:
-    """The part of each member's record that takes a last pass over held-out rows."""
-    metric, everyone = "accuracy" if dataset.classes else "r2", slice(0, stack.width)
-    validation = [
-        scores(network, states[m.start].split.validation, m) for m, _ in stack.seed_groups
-    ]
-    columns = {f"validation_{metric}": np.concatenate(validation)}
-    if dataset.classes > 5:
-        columns["top5_accuracy"] = scores(network, dataset.test, everyone, top=5)
-    by_source: list[Tree] = [{}] * stack.width
-    if (ids := dataset.test_source_ids) is not None and states[0].run.conditions.partition.names(
-        dataset
-    ):
-        by_source = scores_by_source(network, dataset.test, ids, len(stack.sources))
-    last = (state.history.scores[-1] if state.history.scores else np.nan for state in states)
+    """The part of each member's record that comes from held-out rows."""
+    if all(state.error for state in states):
+        return [{}] * stack.width
+    last = evaluation.final()
+    curves = {name: np.array(curve).T for name, curve in evaluation.curves.items()}
+    outputs = outputs_on(network, dataset.test, slice(0, stack.width))
+    shared = _class_balance(dataset) | {
+        "scored_rounds": np.array(evaluation.rounds),
+        "metric_traits": {
+            metric.name: {"percent": metric.percent, "sign": 1 if metric.higher_is_better else -1}
+            for metric in stack.runs[0].scoring.metrics
+        },
+    }
     return [
-        {"metrics": {metric: score} | {name: columns[name][m] for name in columns}} | by_source[m]
-        for m, score in enumerate(last)
+        shared
+        | {"metrics": {name: last[name][m] for name in last}}
+        | {"curves": {name: curves[name][m] for name in curves}}
+        | ({} if state.error else _by_source(dataset, state, outputs[m : m + 1]))
+        for m, state in enumerate(states)
     ]
+
+
+def _class_balance(dataset: Dataset) -> Tree:
+    """How unequal the training rows' classes are, and the scores of guessing their commonest."""
+    if not dataset.classes:
+        return {}
+    counts = np.bincount(dataset.y_train, minlength=dataset.classes)
+    guess = np.zeros((1, dataset.classes, len(dataset.y_test)), np.float32)
+    guess[0, counts.argmax()] = 1
+    scores = standard_scores(guess, dataset.y_test)
+    return {
+        "imbalance": counts.max() / counts[counts > 0].min(),
+        "majority": {name: scores[name][0] for name in scores if name != "top5_accuracy"},
+    }
+
+
+def _by_source(dataset: Dataset, state: RunState, outputs: Array) -> Tree:
+    """Each source's score on its own test rows. If none has any, each class's, to weigh by."""
+    y, classes, ids = dataset.y_test, dataset.classes, dataset.test_source_ids
+    values = (label_ranks(outputs, y) == 1 if classes else r2_by_row(outputs, y))[0]
+    if ids is None or not state.run.conditions.partition.names(dataset):
+        return {"class_scores": _means(y, values, classes, np.nan)} if classes else {}
+    sources = len(state.sizes)
+    ids, y, values = ids[ids >= 0], y[ids >= 0], values[ids >= 0]
+    found = {
+        "test_rows": np.bincount(ids, minlength=sources),
+        "test_scores": _means(ids, values, sources, 0),
+    }
+    for name, weights in {"test_class_rows": None, "test_hits": values}.items() if classes else ():
+        counts = np.bincount(ids * classes + y, weights, sources * classes)
+        found[name] = counts.reshape(sources, classes).astype(np.int32)
+    return found
+
+
+def _means(groups: Array, values: Array, count: int, if_empty: float) -> Array:
+    rows = np.bincount(groups, minlength=count)
+    return np.where(rows, np.bincount(groups, values, count) / np.maximum(rows, 1), if_empty)
 
 
 def provenance(

@@ -19,7 +19,7 @@ from lapfed.training.network import as_state_dict, as_vector
 from lapfed.utils.trees import Tree, as_sent
 
 from .client import Client
-from .evaluation import scores
+from .evaluation import Evaluation
 from .federated import FederatedTraining
 from .messages import Ask, ClientError, Event, Finished, Progress, Request
 from .pooled import MixedTraining, PooledTraining
@@ -97,6 +97,7 @@ class Server:
         pooled = MixedTraining if is_mixed else PooledTraining
         training = FederatedTraining if stack.is_federated else pooled
         self._training = training(stack, self._states, self._network, self._ask)
+        self._evaluation = Evaluation(stack, dataset, self._states, self._network)
 
     def events(self, checkpoint_seconds: float) -> Iterator[Event]:
         stack, saved_at = self._stack, time.perf_counter()
@@ -122,7 +123,7 @@ class Server:
             for state in alive:
                 state.strategy.begin_epoch(state.state, epoch)
             self._training.train(epoch)
-            tested = scores(self._network, self._dataset.test, slice(0, self._stack.width))
+            tested = self._evaluation.end_round(epoch + 1)
             models = self._network.models()
             for state, score, model in zip(self._states, tested, models, strict=True):
                 state.end_epoch(score, model)
@@ -135,6 +136,7 @@ class Server:
             "models": self._network.models(),
             "training": self._training.state(),
             "states": [state.snapshot() for state in self._states],
+            "scores": [self._evaluation.rounds, self._evaluation.curves],
             "reads": file_reads.so_far(),
         }
         try:
@@ -147,6 +149,7 @@ class Server:
         self._seconds = checkpoint["seconds"]
         self._started -= self._seconds[-1] * self._stack.width
         self._network.load(checkpoint["models"])
+        self._evaluation.rounds, self._evaluation.curves = checkpoint["scores"]
         self._training.restore(checkpoint["training"])
         for state, saved in zip(self._states, checkpoint["states"], strict=True):
             state.restore(saved)
@@ -157,7 +160,7 @@ class Server:
 
     def _finish(self) -> Iterator[Finished]:
         stack, dataset, models = self._stack, self._dataset, self._network.models()
-        finals = final_scores(stack, dataset, self._states, self._network)
+        finals = final_scores(stack, dataset, self._states, self._network, self._evaluation)
         for member, state in enumerate(self._states):
             if state.error:
                 yield from (Finished(key, _failure(state.error)) for key in stack.members[member])

@@ -71,18 +71,18 @@ def comparison(results: Results, baseline: str | None = None) -> pd.DataFrame:
 
 
 def worst_cases(results: Results) -> pd.DataFrame:
-    """By strategy: the scenario with its lowest mean, and that with its widest gap to an oracle."""
-    return find_worst(comparison(results))
+    """By strategy: the scenario with its worst mean, and that with its widest gap to an oracle."""
+    return find_worst(comparison(results), results.overview.sign)
 
 
-def find_worst(compared: pd.DataFrame) -> pd.DataFrame:
+def find_worst(compared: pd.DataFrame, sign: int) -> pd.DataFrame:
     rows = {}
     for strategy in compared.index.unique("strategy"):
         cells = compared.xs(strategy, level="strategy")
         means, gaps = cells["mean"], cells["oracle_gap"]
         rows[strategy] = {
-            "scenario": means.idxmin() if means.count() else None,
-            "mean": means.min(),
+            "scenario": (sign * means).idxmin() if means.count() else None,
+            "mean": sign * (sign * means).min(),
             "gap_scenario": gaps.idxmax() if gaps.count() else None,
             "oracle_gap": gaps.max(),
             "scenarios_missing": means.isna().sum(),
@@ -99,7 +99,7 @@ def oracle_for(summary: Summary, strategy: str) -> str | None:
 
 
 def _compare_cell(summary: Summary, scenario: str, strategy: str, baseline: str) -> Tree:
-    scores = summary.scores(scenario, strategy)
+    scores, sign = summary.scores(scenario, strategy), summary.column(scenario).sign
 
     def difference_from(other: str | None) -> Array:
         if other is None or other == strategy:
@@ -112,18 +112,19 @@ def _compare_cell(summary: Summary, scenario: str, strategy: str, baseline: str)
         # A difference counts only if it holds whether or not the disputed test labels are right.
         undisputed = summary.undisputed_scores(scenario, strategy)
         undisputed -= summary.undisputed_scores(scenario, baseline)
-        agrees = estimate(undisputed).mean * difference.mean > 0
+        agrees = estimate(undisputed).mean * sign * difference.mean > 0
         p = float(np.maximum(p, paired_p(undisputed) if agrees else 1))
     return {
         "scenario": scenario,
         "strategy": strategy,
         "runs": score.runs,
-        "failed": len(scores) - score.runs,
+        "failed": len(scores) - len(summary.finished_in(scenario, strategy)),
         "mean": score.mean,
+        "sd": pd.Series(scores).std(),
         "low": score.mean - score.margin,
         "high": score.mean + score.margin,
         "oracle": oracle,
-        "oracle_gap": estimate(-difference_from(oracle)).mean,
+        "oracle_gap": estimate(-sign * difference_from(oracle)).mean,
         "pairs": difference.runs,
         "difference": difference.mean,
         "difference_low": difference.mean - difference.margin,

@@ -13,13 +13,14 @@ from .detection_scores import MEASURES, detection
 from .statistics import ALPHA, ROUNDING, find_worst
 
 NOTHING = "–"
+CHOSEN = "tuned to"
 
 
 class Cell(NamedTuple):
     text: str
     note: str = ""
     """Detail that a printed table has no room for."""
-    tone: Literal["", "best", "better", "worse", "failed"] = ""
+    tone: Literal["", "best", "better", "worse", "failed", "words"] = ""
 
 
 class Row(NamedTuple):
@@ -50,6 +51,16 @@ def number(value: float, spec: str = ".1f", scale: float = 100) -> str:
     return format(scale * value, spec).replace("-", "−")
 
 
+def score_text(summary: Summary, value: float, sign: str = "") -> str:
+    """A score or a difference of scores, on the scale of the summary's metric."""
+    return number(value, sign + (".1f" if summary.scale == 100 else ".3f"), summary.scale)
+
+
+def spread_in_words(summary: Summary) -> str:
+    spread = "standard deviation" if summary.spread == "sd" else "half the 95% confidence interval"
+    return f"mean ± {spread} over {len(summary.seeds)} seeds"
+
+
 def count(amount: int, noun: str, plural: str = "") -> str:
     return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"
 
@@ -60,17 +71,21 @@ def score_table(summary: Summary, compared: pd.DataFrame) -> Table:
     for scenario in summary.scenarios:
         row = [cells[scenario, strategy] for strategy in summary.strategies]
         ranked = [c for c in row if c.runs and c.Index[1] not in summary.oracles]
-        best = max(c.mean for c in ranked) if len(ranked) > 1 else float("inf")
-        means = [_mean(c, is_best=c in ranked and c.mean > best - ROUNDING) for c in row]
+        sign = summary.column(scenario).sign
+        best = max(sign * c.mean for c in ranked) if len(ranked) > 1 else float("inf")
+        means = [_mean(summary, c, c in ranked and sign * c.mean > best - ROUNDING) for c in row]
         details = [
-            Row(f"vs {summary.baseline}", [_difference(c) for c in row]),
-            Row("gap to oracle", [Cell(_or_blank(c.oracle_gap)) for c in row]),
+            Row(CHOSEN, [Cell(summary.choice(*c.Index), tone="words") for c in row]),
+            Row(f"vs {summary.baseline}", [_difference(summary, c, sign) for c in row]),
+            Row("gap to oracle", [Cell(_or_blank(summary, c.oracle_gap)) for c in row]),
         ]
         groups.append([Row(summary.scenario_label(scenario), means), *_filled(details)])
-    worst: list[Any] = list(find_worst(compared).itertuples())
+    worst: list[Any] = list(find_worst(compared, summary.sign).itertuples())
     footer = [
-        Row("Worst case", [_worst(w.mean, w.scenario, w.scenarios_missing) for w in worst]),
-        Row("Widest gap", [_worst(w.oracle_gap, w.gap_scenario) for w in worst]),
+        Row(
+            "Worst case", [_worst(summary, w.mean, w.scenario, w.scenarios_missing) for w in worst]
+        ),
+        Row("Widest gap", [_worst(summary, w.oracle_gap, w.gap_scenario) for w in worst]),
     ]
     return Table(
         _score_caption(summary, compared),
@@ -90,12 +105,14 @@ def published_table(results: Results, compared: pd.DataFrame) -> Table | None:
     strategies = list(dict.fromkeys(strategy for _, strategy in theirs))
     groups = []
     for scenario in dict.fromkeys(scenario for scenario, _ in theirs):
-        columns = [_beside(ours.get((scenario, s)), theirs.get((scenario, s))) for s in strategies]
+        columns = [
+            _beside(summary, ours.get((scenario, s)), theirs.get((scenario, s))) for s in strategies
+        ]
         labels = scenario, "published", "difference"
         groups.append(_filled(map(Row, labels, map(list, zip(*columns, strict=True)))))
     return Table(
-        f"{summary.metric_title} (%): this experiment's mean, the published mean ± standard "
-        "deviation, and the first minus the second.",
+        f"{summary.metric_title}{summary.unit}: this experiment's mean, the published mean ± "
+        "standard deviation, and the first minus the second.",
         ["Scenario", *map(summary.marked, strategies)],
         groups,
     )
@@ -122,16 +139,19 @@ def detection_table(results: Results) -> Table | None:
 
 
 def _score_caption(summary: Summary, compared: pd.DataFrame) -> str:
-    seeds, baseline = len(summary.seeds), summary.baseline
-    spread = f"mean ± half the 95% confidence interval over {seeds} seeds"
-    one_seed = "one seed, so no interval and no test"
-    parts = [f"{summary.metric_title} (%) at the last epoch: {spread if seeds > 1 else one_seed}."]
+    baseline, one_seed = summary.baseline, "one seed, so no interval and no test"
+    spread = spread_in_words(summary) if len(summary.seeds) > 1 else one_seed
+    parts = [f"{summary.metric_title}{summary.unit} {summary.when}: {spread}."]
+    if summary.settings.get("tune"):
+        parts.append("Settings are tuned on validation rows, for each scenario and strategy.")
     if len(summary.strategies) - len(summary.oracles) > 1:
-        parts.append("The highest mean of each row, oracles aside, is bold.")
+        best = "highest" if summary.sign > 0 else "best"
+        parts.append(f"The {best} mean of each row, oracles aside, is bold.")
     if tests := int(compared["p"].count()):
+        interval = ", ± half their 95% confidence interval" * (summary.spread == "sd")
         parts.append(
-            f"Differences from {baseline} are paired by seed; * marks p < {ALPHA} in a two-sided "
-            f"t-test, Holm-corrected over {count(tests, 'comparison')}."
+            f"Differences from {baseline} are paired by seed{interval}; * marks p < {ALPHA} in a "
+            f"two-sided t-test, Holm-corrected over {count(tests, 'comparison')}."
         )
     if summary.disputed:
         parts.append(
@@ -150,44 +170,51 @@ def _filled(rows: Iterable[Row]) -> list[Row]:
     return [row for row in rows if any(cell.text for cell in row.cells)]
 
 
-def _or_blank(value: float, spec: str = ".1f") -> str:
-    return "" if isnan(value) else number(value, spec)
+def _or_blank(summary: Summary, value: float, sign: str = "") -> str:
+    return "" if isnan(value) else score_text(summary, value, sign)
 
 
-def _plus_minus(margin: float) -> str:
-    return "" if isnan(margin) else f" ± {number(margin)}"
+def _plus_minus(summary: Summary, margin: float) -> str:
+    return "" if isnan(margin) else f" ± {score_text(summary, margin)}"
 
 
-def _mean(cell: Any, is_best: bool) -> Cell:
+def _mean(summary: Summary, cell: Any, is_best: bool) -> Cell:
     if not cell.runs:
-        return Cell("failed", tone="failed")
-    text = number(cell.mean) + _plus_minus(cell.high - cell.mean)
+        return Cell("failed", tone="failed") if cell.failed else Cell(NOTHING)
+    margin = cell.sd if summary.spread == "sd" else cell.high - cell.mean
+    text = score_text(summary, cell.mean) + _plus_minus(summary, margin)
     failed = f" ({cell.failed} failed)" if cell.failed else ""
     return Cell(text + failed, tone="best" if is_best else "")
 
 
-def _difference(cell: Any) -> Cell:
-    text = _or_blank(cell.difference, "+.1f") + _plus_minus(cell.difference_high - cell.difference)
+def _difference(summary: Summary, cell: Any, sign: int) -> Cell:
+    text = _or_blank(summary, cell.difference, "+")
+    text += _plus_minus(summary, cell.difference_high - cell.difference)
     if isnan(cell.p_holm):
         return Cell(text)
     p = "p < 0.001" if cell.p_holm < 0.001 else f"p = {cell.p_holm:.3f}"
     if not cell.significant:
         return Cell(text, p)
-    return Cell(f"{text}*", p, "better" if cell.difference > 0 else "worse")
+    return Cell(f"{text}*", p, "better" if sign * cell.difference > 0 else "worse")
 
 
-def _worst(value: float, scenario: str, missing: int = 0) -> Cell:
+def _worst(summary: Summary, value: float, scenario: str, missing: int = 0) -> Cell:
     if isnan(value):
         return Cell("")
-    return Cell(number(value) + (f" ({missing} missing)" if missing else ""), scenario)
+    return Cell(score_text(summary, value) + (f" ({missing} missing)" if missing else ""), scenario)
 
 
-def _beside(mean: float | None, published: Any) -> tuple[Cell, Cell, Cell]:
+def _beside(summary: Summary, mean: float | None, published: Any) -> tuple[Cell, Cell, Cell]:
     """Our mean, the published one and their difference."""
     if published is None:
         return Cell(""), Cell(""), Cell("")
     runs = "" if isnan(published.runs) else count(int(published.runs), "run")
-    theirs = Cell(number(published.mean / 100) + _plus_minus(published.sd / 100), runs)
+    their_mean, their_sd = published.mean / summary.scale, published.sd / summary.scale
+    theirs = Cell(score_text(summary, their_mean) + _plus_minus(summary, their_sd), runs)
     if mean is None or isnan(mean):
         return Cell("not run") if mean is None else Cell("failed", tone="failed"), theirs, Cell("")
-    return Cell(number(mean)), theirs, Cell(number(mean - published.mean / 100, "+.1f"))
+    return (
+        Cell(score_text(summary, mean)),
+        theirs,
+        Cell(score_text(summary, mean - their_mean, "+")),
+    )

@@ -12,7 +12,9 @@ from lapfed.utils.trees import Tree
 MANIFEST = "experiment.json"
 EXAMPLES = "examples.safetensors"
 TABLES = "results.csv", "sources.csv", "rounds.csv"
-OF_ONE_EXPERIMENT = MANIFEST, EXAMPLES, *TABLES, "report.html", "table.md", "table.tex", "figures"
+TUNING = "tuning.csv"
+_REPORT = "report.html", "table.md", "table.tex", "figures"
+OF_ONE_EXPERIMENT = MANIFEST, EXAMPLES, *TABLES, TUNING, *_REPORT
 
 
 def record_path(folder: Path, key: str) -> Path:

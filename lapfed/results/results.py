@@ -10,8 +10,9 @@ import pandas as pd
 from lapfed.utils import output_folder, storage
 from lapfed.utils.trees import Tree
 
-from . import layout
-from .summary import FLAGGED_BELOW, StoredRun, Summary
+from . import layout, scores
+from .stored_run import StoredRun
+from .summary import FLAGGED_BELOW, Summary
 
 RUN = ["scenario", "strategy", "seed"]
 RATES = ["level", "changed_rate", "label_error_rate"]
@@ -23,11 +24,15 @@ class Results:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).expanduser().resolve()
         self.manifest = layout.read_manifest(self.folder)
-        self._keys = {tuple(run[name] for name in RUN): run["key"] for run in self.manifest["runs"]}
 
     def record(self, scenario: str, strategy: str, seed: int) -> Tree:
         """All that is stored of one run: per-round arrays, the final model and more."""
-        return layout.read_record(self.folder, self._keys[scenario, strategy, seed], without=None)
+        key = self._find(scenario, strategy, seed).key
+        return layout.read_record(self.folder, key, without=None)
+
+    def _find(self, scenario: str, strategy: str, seed: int) -> StoredRun:
+        summary = self.overview
+        return summary.cells[scenario, strategy][{s: i for i, s in enumerate(summary.seeds)}[seed]]
 
     @cached_property
     def overview(self) -> Summary:
@@ -46,10 +51,9 @@ class Results:
             record = run.record
             row = _identity(run) | {"status": record["status"]}
             if run.finished:
-                row |= record["metrics"] | {"fingerprint": record["fingerprint"]}
-                row |= {"seconds": record["seconds"][-1], "disclosed": record["disclosed"]}
-                row |= record["run_columns"]
-            rows.append(row | run.swept | {"error": record.get("error", "")})
+                row |= scores.columns(record)
+                row |= {"fingerprint": record["fingerprint"], "disclosed": record["disclosed"]}
+            rows.append(row | run.swept | run.tuned | {"error": record.get("error", "")})
         frame = pd.DataFrame(rows)
         metric = "r2" if "r2" in frame and "accuracy" not in frame else "accuracy"
         first = [*RUN, "status", metric, f"validation_{metric}", "fingerprint", "seconds"]
@@ -61,7 +65,7 @@ class Results:
         """A row for each finished run and source, as in sources.csv."""
         return self._table(
             ["source", "rows", "corrupted", "weight", "flagged", "trust", *RATES],
-            lambda record: (
+            lambda record: scores.with_strategy_columns(
                 {
                     "source": _names(record),
                     "rows": record["rows"],
@@ -71,21 +75,36 @@ class Results:
                     "trust": record["trust"][-1],
                 }
                 | {rate: record[rate] for rate in RATES}
-                | record["source_columns"]
+                | _test_scores(record),
+                record["source_columns"],
             ),
         )
 
     @cached_property
     def rounds(self) -> pd.DataFrame:
-        """A row for each finished run and round, counted from 1, as in rounds.csv."""
-        return self._table(
-            ["round", self.runs.columns[4], "seconds"],
-            lambda record: {
-                "round": np.arange(len(record["scores"])) + 1,
-                next(iter(record["metrics"])): record["scores"],
-                "seconds": record["seconds"],
-            },
-        )
+        """A row for each finished run and scored round, counted from 1, as in rounds.csv."""
+
+        def of(record: Tree) -> Tree:
+            rounds, curves = scores.curves(record)
+            first = {"round": rounds, next(iter(curves)): None}
+            return first | {"seconds": record["seconds"][rounds - 1]} | curves
+
+        return self._table(["round", self.runs.columns[4], "seconds"], of)
+
+    @cached_property
+    def tuning(self) -> pd.DataFrame:
+        """A row for each choice of settings that `[tune]` tried, as in tuning.csv."""
+        rows = [
+            {"scenario": run.scenario, "strategy": run.strategy, **run.tuned}
+            | {"metric": one.metric, "validation": one.validation, "runs": one.scored}
+            | {"chosen": one.chosen and one.scored > 0}
+            | {"error": max(run.record.get("error", "") for run in one.runs)}
+            for one in self.overview.candidates
+            if (run := one.runs[0]).tuned
+        ]
+        keys = self.manifest["settings"].get("tune", ())
+        last = "metric", "validation", "runs", "chosen", "error"
+        return pd.DataFrame(rows, columns=[*RUN[:2], *keys, *last])
 
     @cached_property
     def lapses(self) -> pd.DataFrame:
@@ -104,8 +123,12 @@ class Results:
     @property
     def metric(self) -> str:
         """The column of `runs` that tables show; the chosen one if any scenario has it."""
-        chosen: str = self.manifest["settings"]["report"]["metric"]
-        return chosen if chosen in self.overview.metrics.values() else str(self.runs.columns[4])
+        shown, chosen = self.overview.metrics.values(), self.manifest["settings"]["report"]
+        if chosen.get("metric") in shown:
+            return str(chosen["metric"])
+        return next(
+            (m for m in ("accuracy", "balanced_accuracy") if m in shown), self.runs.columns[4]
+        )
 
     @cached_property
     def examples(self) -> list[Tree]:
@@ -123,17 +146,17 @@ class Results:
         """By scenario and strategy: the metric's mean and SD over finished runs, and the counts."""
         rows = {}
         for cell, runs in self.overview.cells.items():
-            scores, failed = (
-                pd.Series(self.overview.scores(*cell)),
-                sum(not r.finished for r in runs),
-            )
-            rows[cell] = scores.mean(), scores.std(), scores.count(), failed
+            values = pd.Series(self.overview.scores(*cell))
+            failed = sum(not run.finished for run in runs)
+            rows[cell] = values.mean(), values.std(), values.count(), failed
         index = pd.MultiIndex.from_tuples(rows, names=RUN[:2])
         return pd.DataFrame(list(rows.values()), index, ["mean", "sd", "runs", "failed"])
 
     def write_tables(self) -> None:
-        tables = map(storage.as_csv, (self.runs, self.sources, self.rounds))
-        output_folder.replace_outputs(self.folder, dict(zip(layout.TABLES, tables, strict=True)))
+        tables = dict(zip(layout.TABLES, (self.runs, self.sources, self.rounds), strict=True))
+        tables |= {layout.TUNING: self.tuning} if len(self.tuning) else {}
+        files = {name: storage.as_csv(table) for name, table in tables.items()}
+        output_folder.replace_outputs(self.folder, files, outdated=[self.folder / layout.TUNING])
 
     def _table(self, columns: list[str], of: Callable[[Tree], Tree]) -> pd.DataFrame:
         frames = [pd.DataFrame(_identity(run) | of(run.record)) for run in self.overview.finished]
@@ -142,6 +165,19 @@ class Results:
 
 def _identity(run: StoredRun) -> Tree:
     return {name: getattr(run, name) for name in RUN}
+
+
+def _test_scores(record: Tree) -> Tree:
+    """On each source's own test rows, or else on all of them weighted to its mix of classes."""
+    if "test_rows" in record:
+        rows = record["test_rows"]
+        return {"test_score": np.where(rows, record["test_scores"], np.nan), "test_rows": rows}
+    if "class_scores" not in record:
+        return {}
+    tested = ~np.isnan(record["class_scores"])
+    mix = record["label_counts"][:, tested]
+    rows = np.where(mix.any(axis=1), mix.sum(axis=1), np.nan)
+    return {"test_score": mix @ record["class_scores"][tested] / rows}
 
 
 def _names(record: Tree) -> Sequence[str] | range:

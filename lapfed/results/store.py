@@ -68,13 +68,14 @@ def _settings(experiment: Experiment) -> Tree:
 def _listing(key: str, run: Run) -> Tree:
     return {
         "scenario": run.scenario,
-        "strategy": run.label,
+        "strategy": run.untuned,
         "seed": run.seed,
         "key": key,
         "family": "federated" if run.is_federated else "pooled",
         "oracle": run.strategy.oracle,
         "unswept": run.unswept,
         "swept": run.swept,
+        "tuned": run.tuned,
         "departures": list(run.departures),
     }
 

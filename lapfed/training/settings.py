@@ -55,6 +55,8 @@ class Training(Settings):
     shuffle: bool = True
     """If false, batches are the same in every epoch, and come source after source."""
     precision: Literal["float32", "bfloat16"] = "float32"
+    eval_every: Count = 1
+    """Score the model after every so many rounds, and after the last."""
     trace: bool = False
     """Store the loss and multiplier of every step of a pooled run."""
     local_epochs: Count = 1

@@ -89,7 +89,7 @@ def panels(
         axes.tick_params(labelsize=SMALL, length=2.5, width=0.6, pad=2, color=RULE, labelcolor=INK)
         axes.locator_params(nbins=5, steps=[1, 2, 5, 10])
     figure.supxlabel(plain(x_label), fontsize=TEXT, color=INK)
-    figure.supylabel(y_label, fontsize=TEXT, color=INK)
+    figure.supylabel(y_label.replace("$", r"\$"), fontsize=TEXT, color=INK)
     return figure, grid[: len(titles)]
 
 

@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import to_rgba
 
-from lapfed.results.summary import Summary, metric_title
+from lapfed.results.scores import curves
+from lapfed.results.summary import Summary
 from lapfed.utils.arrays import Array
 
 from . import layout
@@ -30,7 +31,7 @@ def box_plots(summary: Summary) -> CaptionedFigure | None:
     figure, all_axes = layout.panels(
         [""] * rows,
         "",
-        f"{summary.metric_title} (%)",
+        summary.metric_title + summary.unit,
         layout.strategy_legend(summary),
         columns=1,
         height=2.8 if rows == 1 else 2.0,
@@ -40,16 +41,16 @@ def box_plots(summary: Summary) -> CaptionedFigure | None:
     for row, axes in enumerate(all_axes):
         here = slice(row * across, (row + 1) * across)
         for i, (strategy, look) in enumerate(looks.items()):
-            scores = 100 * np.array([summary.scores(name, strategy) for name in scenarios[here]])
+            scores = np.array([summary.scores(name, strategy) for name in scenarios[here]])
             centres = np.arange(len(scores)) + (i - (len(looks) - 1) / 2) * step
-            _boxes(axes, centres, scores, 0.4 * step, look)
+            _boxes(axes, centres, summary.scale * scores, 0.4 * step, look)
         for shaded in range(1, len(labels[here]), 2):
             axes.axvspan(shaded - 0.5, shaded + 0.5, color="#f5f5f5", linewidth=0, zorder=0)
         axes.set_xticks(range(len(labels[here])), labels[here])
         axes.tick_params(axis="x", length=0, pad=4)
         axes.locator_params(axis="y", nbins=7)
         axes.set_xlim(-0.5, across - 0.5)
-    caption = f"{summary.metric_title} at the last epoch; each mark is a run."
+    caption = f"{summary.metric_title} {summary.when}; each mark is a run."
     if len(summary.seeds) > 1:
         caption += " Boxes span the quartiles, with the median; whiskers span all seeds."
     return CaptionedFigure(figure, caption + layout.sampled(len(scenarios), len(summary.scenarios)))
@@ -76,21 +77,27 @@ def _boxes(axes: Axes, centres: Array, scores: Array, half: float, look: Style) 
 def learning_curves(summary: Summary) -> CaptionedFigure | None:
     if not summary.finished:
         return None
-    # Only a record's first metric is stored for every epoch, so this is never top-5.
-    title = metric_title(next(iter(record["metrics"])) for record in summary.records.values())
+    # Not every column is stored for every epoch; accuracy or R² then stands in.
+    stored = {scenario: curves(record)[1] for scenario, record in summary.records.items()}
+    metrics = {
+        s: m if m in stored[s] else next(iter(stored[s])) for s, m in summary.metrics.items()
+    }
+    title = summary.title(metrics)
+    scale, unit = (summary.scale, summary.unit) if metrics == summary.metrics else (100, " (%)")
     scenarios, looks = layout.scenarios_drawn(summary), layout.styles(summary)
     figure, all_axes = layout.panels(
-        scenarios, "Epoch or round", f"{title} (%)", layout.strategy_legend(summary), share_y=True
+        scenarios, "Epoch or round", title + unit, layout.strategy_legend(summary), share_y=True
     )
     for scenario, axes in zip(scenarios, all_axes, strict=True):
         for i, (strategy, look) in enumerate(looks.items()):
             if runs := summary.finished_in(scenario, strategy):
-                curve = 100 * np.mean([run.record["scores"] for run in runs], axis=0)
+                rounds, by_seed = zip(*(curves(run.record) for run in runs), strict=True)
+                curve = scale * np.mean([own[metrics[scenario]] for own in by_seed], axis=0)
                 every = ceil(len(curve) / 4)  # staggered, so that equal curves still show
-                axes.plot(np.arange(len(curve)) + 1, curve, markevery=(i % every, every), **look)
+                axes.plot(rounds[0], curve, markevery=(i % every, every), **look)
         axes.xaxis.set_major_locator(layout.whole_numbers())
     high = max(axes.dataLim.ymax for axes in all_axes)
-    if all_axes[0].get_ylim()[0] < LOWEST_DRAWN < high:
+    if unit and all_axes[0].get_ylim()[0] < LOWEST_DRAWN < high:
         layout.limit_y(all_axes[0], LOWEST_DRAWN, high)
     return CaptionedFigure(
         figure,

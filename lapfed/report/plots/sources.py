@@ -7,7 +7,8 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, Normalize, to_rgb
 
-from lapfed.results.summary import StoredRun, Summary
+from lapfed.results.stored_run import StoredRun
+from lapfed.results.summary import Summary
 from lapfed.utils.arrays import Array, digest
 from lapfed.utils.trees import Tree
 

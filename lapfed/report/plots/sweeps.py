@@ -7,7 +7,9 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 
 from lapfed.report.statistics import estimate
-from lapfed.results.summary import StoredRun, Summary, metric_title
+from lapfed.results.scores import on_validation
+from lapfed.results.stored_run import StoredRun
+from lapfed.results.summary import Summary
 
 from . import layout
 from .layout import CaptionedFigure, Style, spread
@@ -33,16 +35,16 @@ def sweep(summary: Summary, validation: bool = False) -> CaptionedFigure | None:
         metrics = {
             run.scenario: name
             for run in summary.finished
-            for name, value in run.record["metrics"].items()
-            if name.startswith("validation_") and np.isfinite(value)
+            if (name := _validation_column(run, metrics[run.scenario]))
+            and not np.isnan(summary.scores(run.scenario, run.strategy, name)).all()
         }
-    title = metric_title(metrics.values())
+    title = summary.title(metrics)
     everything = [p for p in _panels(summary) if any(run.scenario in metrics for run in p.points)]
     shown = spread(everything, MOST_PANELS)
     if not shown:
         return None
     titles, legend = [panel.title for panel in shown], layout.strategy_legend(summary)
-    figure, all_axes = layout.panels(titles, "", f"{title} (%)", legend, share_y=True)
+    figure, all_axes = layout.panels(titles, "", title + summary.unit, legend, share_y=True)
     for panel, axes in zip(shown, all_axes, strict=True):
         _draw(axes, summary, panel, metrics)
     means = np.concatenate([np.asarray(line.get_ydata()) for a in all_axes for line in a.lines])
@@ -55,9 +57,15 @@ def sweep(summary: Summary, validation: bool = False) -> CaptionedFigure | None:
     bars = ": means over seeds, with 95% intervals" if len(summary.seeds) > 1 else ""
     return CaptionedFigure(
         figure,
-        f"{title} at the last epoch against the swept setting{bars}."
+        f"{title} {summary.when} against the swept setting{bars}."
         + layout.sampled(len(shown), len(everything), "panels"),
     )
+
+
+def _validation_column(run: StoredRun, metric: str) -> str:
+    """Some stored results have no validation score for top-5 accuracy."""
+    is_missing = metric == "top5_accuracy" and on_validation(metric) not in run.record["metrics"]
+    return on_validation("accuracy" if is_missing else metric)
 
 
 def _panels(summary: Summary) -> list[Panel]:
@@ -87,7 +95,7 @@ def _draw(axes: Axes, summary: Summary, panel: Panel, metrics: dict[str, str]) -
     def line(strategy: str, points: list[StoredRun], look: Style) -> None:
         along = sorted((positions[str(run.swept[panel.x_key])], run.scenario) for run in points)
         scores = [summary.scores(name, strategy, metrics.get(name, "none")) for _, name in along]
-        mean, margin = 100 * np.array([estimate(values)[:2] for values in scores]).T
+        mean, margin = summary.scale * np.array([estimate(values)[:2] for values in scores]).T
         x = [position for position, _ in along]
         axes.plot(x, mean, markevery=max(1, len(x) // 10), **look)
         axes.vlines(x, mean - margin, mean + margin, color=look["color"], alpha=0.55, lw=0.8)

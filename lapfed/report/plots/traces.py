@@ -3,7 +3,8 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from lapfed.results.summary import StoredRun, Summary
+from lapfed.results.stored_run import StoredRun
+from lapfed.results.summary import Summary
 from lapfed.utils.arrays import Array
 
 from . import layout
