@@ -190,10 +190,11 @@ def test_the_terminal_names_each_metric_and_marks_what_differs(tmp_path):
         tmp_path,
         {cell: [0.5, 0.6] for cell in product(changes, departs)},
         record=lambda scenario, _: changes[scenario],
+        report={"spread": "sd"},
         listing=lambda _, strategy: departs[strategy],
     )
     assert terminal(results)[:-1] == [
-        "Test accuracy or Test R² (%), mean ± half the 95% confidence interval over 2 seeds",
+        "Test accuracy or Test R² (%), mean ± standard deviation over 2 seeds",
         "scenario a b†",
         "classes (Test accuracy) 55.0 ± 7.1 55.0 ± 7.1",
         "numbers (Test R²) -300.0 ± 0.0 -300.0 ± 0.0",
