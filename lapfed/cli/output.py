@@ -33,7 +33,7 @@ def print_summary(results: "Results", console: Console) -> None:
     for strategy in scores.header[1:]:
         table.add_column(_inert(strategy), justify="right")
     for means, *details in scores.groups:
-        texts = (_inert(c.text, "red" if c.tone == "failed" else "") for c in means.cells)
+        texts = (Text(c.text.replace("−", "-"), "red" * ("failed" in c.text)) for c in means.cells)
         table.add_row(_inert(means.label), *texts)
         for label, cells in (row for row in details if row.label == CHOSEN):
             table.add_row(f"  {label}", *(_inert(cell.text) for cell in cells), style="dim")
