@@ -22,7 +22,7 @@ from .learners.base import Fit, Learner, TrainingSpec
 from .model_check import ModelCheck, ModelFindings
 
 FEWEST_GOLD = 10
-WORTH_REFITTING = 0.05
+MOST_FITS, WORTH_REFITTING = 3, 0.025
 """If inputs change this share of the best labels, the model learns again from the new ones."""
 SURE_ENOUGH, NOISY = 0.8, 0.03
 """Inputs alone change a label of a source that is not bad only with this confidence, and only if
@@ -119,15 +119,20 @@ def _first_fits(data: AuditData, evidence: Evidence, met: Array) -> dict[str, Fi
         return {}
     rows, fits = np.arange(len(data.y)), {}
     if met[data.sources].mean() > 0.5:
-        best, once = from_votes.infer(data, None).label, np.isin(rows, data.firsts)
-        fit = evidence.learner.fit(TrainingSpec(once, data.as_targets(best[data.items])), once)
-        if data.classes:
-            better = from_votes.infer(data, fit.outputs).label
-            if np.mean(better != best) > WORTH_REFITTING:
-                fit = evidence.learner.fit(TrainingSpec(once, better[data.items]), once)
-        fits["repair"] = fit
+        fits["repair"] = _fit_to_best_labels(data, evidence.learner)
     spec = TrainingSpec(rows >= 0, data.as_targets(data.with_gold))
     return {"pool": evidence.learner.fit(spec, spec.kept)} | fits
+
+
+def _fit_to_best_labels(data: AuditData, learner: Learner) -> Fit:
+    """The model and the labels improve each other in turn, as in EM."""
+    best, once = from_votes.infer(data, None).label, np.isin(np.arange(len(data.y)), data.firsts)
+    for left in reversed(range(MOST_FITS if data.classes else 1)):
+        fit = learner.fit(TrainingSpec(once, data.as_targets(best[data.items])), once)
+        before, best = best, from_votes.infer(data, fit.outputs).label if left else best
+        if np.mean(best != before) < WORTH_REFITTING:
+            break
+    return fit
 
 
 def _combine(
