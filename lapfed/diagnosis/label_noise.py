@@ -16,7 +16,7 @@ from lapfed.utils.arrays import Array
 from .erased_classes import erasure
 from .input_shift import ODD, InputMap
 from .rate_estimate import RateEstimate
-from .statistics import FEWEST_IN_A_SUM, SIGMAS, TINY, SourceStatistics
+from .statistics import FEWEST_IN_A_SUM, LEAST_CHANCE, SIGMAS, TINY, SourceStatistics
 
 MARGIN = 0.1
 """The excess error rate from which a source is flagged."""
@@ -39,6 +39,13 @@ class Reference:
         within = (pooled.products - pooled.sums.T @ self.means) / counts.sum()
         total = pooled.products.trace() / counts.sum()
         within += np.eye(classes) * (1e-4 * within.trace() + 1e-9 * total) / classes
+
+        self.loss = pooled.losses[:, 1].sum() / counts.sum()
+        # Of another row's label, were its probability log-normal.
+        others = counts * (1 - np.eye(classes)) / (counts.sum() ** 2 - counts @ counts + TINY)
+        mean, square = ((others * part).sum() for part in (pooled.sums, pooled.squares))
+        square += 2 * LEAST_CHANCE * mean + LEAST_CHANCE**2
+        self.loss_if_wrong = np.log(square) / 2 - 2 * np.log(mean + LEAST_CHANCE)
 
         # Stray labels look like a mix of the real classes, and would blur those classes' shares.
         rows = statistics.counts.sum(axis=0)
@@ -159,14 +166,10 @@ class Diagnosis:
         response = (self.label_mix @ by_label).clip(0.01, 1)
         # The reference's rare classes are known only roughly.
         misplaced = (self.class_mix - self.label_mix).clip(0) ** 2 / np.maximum(reference.counts, 1)
-        if_right = np.average(reference.means.diagonal(), weights=reference.counts)
-        if_wrong = (reference.means * others * reference.counts).sum() / (
-            others @ reference.counts
-        ).sum()
-        of_labels = np.einsum("syy->s", self.statistics.sums) / self.rows
+        loss = self.statistics.losses[:, :, 1].sum(axis=1) / self.rows
         return RateEstimate(
             self.error_rate / response,
-            (if_right - of_labels) / max(if_right - if_wrong, 0.01),
+            (loss - reference.loss) / max(reference.loss_if_wrong - reference.loss, 0.01),
             self.standard_error / response,
             misplaced @ reference.variances / response**2,
             response,

@@ -21,7 +21,7 @@ class RateEstimate:
     unbiased: Array
     """It may lie outside 0 to 1."""
     plain: Array
-    """From the mean probability of the labels: steadier, but swayed by the class mix."""
+    """From the mean loss of the labels: steadier, but swayed by the class mix."""
     error_if_clean: Array
     """The standard error of `unbiased`, were the source as good as the reference."""
     reference_variance: Array

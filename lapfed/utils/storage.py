@@ -36,10 +36,16 @@ def write_whole(path: Path, content: bytes | str) -> None:
 
 def as_csv(table: "pd.DataFrame") -> str:
     """With an apostrophe before any text that a spreadsheet would run as a formula."""
-    formula = r"^(?![-+]?\d+(?:\.\d+)?\Z)([=+\-@\t\r])"
-    texts = {name: object for name, kind in table.dtypes.items() if kind.kind not in "biuf"}
-    inert = table.astype(texts).replace(formula, r"'\1", regex=True)
-    return inert.rename(columns=lambda name: re.sub(formula, r"'\1", name)).to_csv(index=False)
+    formula = re.compile(r"(?![-+]?\d+(?:\.\d+)?\Z)[=+\-@\t\r]")
+
+    def inert(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and formula.match(cell) else cell
+
+    table = table.rename(columns=inert)
+    for at, (_, cells) in enumerate(table.items()):
+        if cells.dtype.kind not in "biuf" and any(inert(c) is not c for c in cells.unique()):
+            table.isetitem(at, cells.astype(object).map(inert).array)
+    return table.to_csv(index=False)
 
 
 def as_bytes(tree: Tree) -> bytes:

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
 from lapfed.auditing.audit_data import evenly
@@ -27,6 +26,8 @@ class Calibration(NamedTuple):
 
 def calibrate(outputs: Array, targets: Array, slope: float | None = None) -> Calibration:
     """The likeliest one, perhaps with a given slope. `targets` are labels or class shares."""
+    from scipy.optimize import minimize  # slow to import, and votes alone do not need it
+
     classes = outputs.shape[1]
     some = evenly(np.arange(len(outputs)), max(VALUES_FITTED // classes, 20 * classes))
     logs = _logs(outputs[some])
