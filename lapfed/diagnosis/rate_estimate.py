@@ -36,7 +36,8 @@ class RateEstimate:
         Few rows, or a weak model, would otherwise put half the sources at exactly 0 or 1.
         """
         error = np.maximum(self.error_if_clean, RATES[1])
-        seen = self.unbiased + error**2 / (error**2 + MIX_BIAS**2) * (self.plain - self.unbiased)
+        weight = error**2 / (error**2 + MIX_BIAS**2)
+        seen = self.unbiased + weight * (self.plain.clip(-1, 2) - self.unbiased)
         squares = np.square((seen[:, None] - RATES) / error[:, None])
         likelihood = np.exp((squares.min(axis=1, keepdims=True) - squares) / 2)
         prior = np.exp(-5 * RATES)
