@@ -190,7 +190,7 @@ class OwnLoop:
     def _unpacked(self, value: Any) -> Any:
         if isinstance(value, dict):
             tensor = torch.tensor(value[_TENSOR], device=self._device.torch)
-            return tensor.to(getattr(torch, value["dtype"]))
+            return tensor.to(getattr(torch, value["dtype"])).requires_grad_(value["is_trained"])
         return deepcopy(value)
 
     def _refuse_ignored_edits(self, site: TrainingSite, rows: Rows, old: Array, new: Array) -> None:
@@ -247,4 +247,8 @@ def _as_array(value: Any) -> Any:
 def _packed(value: Any) -> Any:
     if not isinstance(value, Tensor):
         return value
-    return {_TENSOR: _as_array(value), "dtype": str(value.dtype).removeprefix("torch.")}
+    dtype, is_trained = (
+        str(value.dtype).removeprefix("torch."),
+        value.requires_grad and value.is_leaf,
+    )
+    return {_TENSOR: _as_array(value), "dtype": dtype, "is_trained": is_trained}

@@ -210,3 +210,14 @@ def test_gradients_from_a_closure_are_clipped_too(run):
 
     both = ["standard", strategy(lapfed.Pooled, train=train)]
     assert_all_equal(run(strategies=both, training__optimizer=SGD, training__clip_norm=0.01))
+
+
+def test_tensors_in_the_state_come_back_as_they_were(run):
+    def train(self, site):
+        if site.epoch:
+            counts, [labels] = site.state["counts"], site.state["labels"]
+            assert (counts.dtype, counts.requires_grad, counts.item()) == (torch.int64, False, 3)
+            assert labels.requires_grad and labels.equal(torch.ones(2))
+        site.state = {"counts": torch.tensor(3), "labels": [torch.ones(2, requires_grad=True)]}
+
+    assert run(strategies=[strategy(lapfed.Pooled, train=train)]).failures.empty

@@ -129,6 +129,15 @@ def test_every_strategy_gives_on_a_card_what_it_gives_on_the_cpu(run, card, mode
     assert_same_models(results, run(**settings), 1e-3)
 
 
+def test_the_protocol_gives_on_a_card_what_it_gives_on_the_cpu(run, card):
+    training = {"epochs": 2, "batch_size": 128, "augment": ["crop", "flip"], "mixup": 1}
+    training |= {"clip_norm": 0.1, "normalize": {"mean": [0.3], "std": [0.4]}}
+    settings = {"strategies": ["fedavg", "co-teaching"], "training": training}
+    with card:
+        results = run(device="auto", **settings)
+    assert_same_models(results, run(**settings), 1e-4)
+
+
 def test_an_audit_finds_on_a_card_what_it_finds_on_the_cpu(card):
     x, source = np.random.default_rng(0).normal(size=(200, 2)), np.arange(200) % 5
     table = pd.DataFrame(x).assign(source=source, label=(x[:, 0] > 0) ^ (source == 0))

@@ -19,7 +19,9 @@ schedulers = torch.optim.lr_scheduler
 
 
 def watching(train):
-    return type("Watches", (lapfed.Federated,), {"name": "watches", "train": train})
+    return type(
+        "Watches", (lapfed.Federated,), {"name": "watches", "__module__": __name__, "train": train}
+    )
 
 
 @pytest.mark.parametrize(
