@@ -95,11 +95,12 @@ def test_scaffold(setting):
 
 
 def test_scaffold_beats_fedavg_under_strong_label_skew(run):
-    training = {"epochs": 20, "batch_size": 32, "lr": 0.1, "optimizer": "sgd", "local_epochs": 2}
-    skewed = {"partition": {"name": "sorted", "sources": 5}, "scenarios__0__corruptions": []}
+    training = {"epochs": 20, "batch_size": 16, "lr": 0.1, "optimizer": "sgd"}
+    skewed = {"partition": {"name": "sorted", "sources": 10}, "scenarios__0__corruptions": []}
+    skewed["model"] = {"hidden": [64], "dropout": 0.0}
     runs = run(strategies=["fedavg", "scaffold"], training=training, **skewed).runs
     fedavg, scaffold = runs["accuracy"]
-    assert scaffold > fedavg + 0.05
+    assert scaffold > fedavg + 0.1
 
 
 def test_co_teaching(setting):
