@@ -73,7 +73,11 @@ def execute(
     from lapfed.engines import select
     from lapfed.harness.examples import corrupted_examples
     from lapfed.harness.planner import plan
+    from lapfed.harness.record import about_scores
     from lapfed.results import layout, resume, store
+    from lapfed.results.live import LiveScores
+    from lapfed.results.status import Status
+    from lapfed.trackers import feed
     from lapfed.training.hardware import Hardware
 
     hardware = Hardware.find(experiment.resources, device, workers, select.uses_cluster(engine))
@@ -92,10 +96,12 @@ def execute(
     )
     stacks = [replace(stack, resources=experiment.resources) for stack in stacks]
     engine = select.resolve(engine, stacks, datasets, hardware)
+    feeds = [feed.Feed(name, folder, experiment.name, keyed) for name in experiment.trackers]
 
-    with layout.locked(folder):
+    with layout.locked(folder), feed.feeding(feeds, pending):
         examples = corrupted_examples(runs, datasets, experiment.resources.timeout)
-        store.begin(folder, experiment, keyed, pending, published, examples)
+        with layout.writing_outputs(folder):
+            store.begin(folder, experiment, keyed, pending, published, examples)
         stored = sum(key not in pending for key, _ in keyed)
         console.print(
             f"{len(runs)} runs, {stored} already stored; engine: {engine}", highlight=False
@@ -104,10 +110,21 @@ def execute(
             resume.save_plan(folder, stacks)
             events = (attached or select.load(engine))(stacks, datasets, hardware)
             total = sum(len(member) for stack in stacks for member in stack.members)
+            about = {
+                key: about_scores(run, datasets[stack.data])
+                for stack in stacks
+                for member in stack.members
+                for key, run in member.items()
+            }
+            status = Status(keyed, about, experiment.report.model_dump(exclude_none=True))
+            listeners = [status.add, LiveScores(folder, about).add, *(one.add for one in feeds)]
             try:
-                with closing(events), progress_bar(console, total) as advance:
+                with closing(events), progress_bar(console, total, status.lines) as advance:
                     for event in events:
-                        advance(store.save_event(folder, event, engine, modules))
+                        done = store.save_event(folder, event, engine, modules)
+                        for listener in listeners:
+                            listener(event)
+                        advance(done)
             except EngineError:
                 _write_outputs(folder, report)  # they show which runs did finish
                 raise
@@ -125,14 +142,16 @@ def _require_validation_rows(runs: list[Run], datasets: dict[str, Dataset]) -> N
 
 
 def _write_outputs(folder: Path, report: bool) -> "Results":
+    from lapfed.results import layout
     from lapfed.results.results import Results
 
-    results = Results(folder)
-    results.write_tables()
-    if report:
-        from lapfed.report import write_report
+    with layout.writing_outputs(folder):
+        results = Results(folder)
+        results.write_tables()
+        if report:
+            from lapfed.report import write_report
 
-        write_report(results)
+            write_report(results)
     return results
 
 

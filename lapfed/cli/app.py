@@ -101,16 +101,15 @@ def run(
 def report(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.")],
 ) -> None:
-    """Rebuild the tables and report.html from stored results."""
+    """Rebuild the tables and report.html from stored results, even while a run goes."""
     from lapfed.report import write_report
     from lapfed.results import layout
     from lapfed.results.results import Results
 
-    with _plain_errors():
-        results = Results(folder)
-        with layout.locked(results.folder):
-            results.write_tables()
-            typer.echo(write_report(results))
+    with _plain_errors(), layout.writing_outputs(Results(folder).folder):
+        results = Results(folder)  # read again: a command may have replaced them meanwhile
+        results.write_tables()
+        typer.echo(write_report(results))
 
 
 @app.command()

@@ -1,13 +1,16 @@
 """The experiment's `[report]` section."""
 
 import json
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from lapfed.data.readers.named_columns import read_table
 from lapfed.errors import InputError
 from lapfed.plugins.settings import Settings, UserPath
 
 LAST_ROUNDS = 10
+NARROWEST_FIGURE, WIDEST_FIGURE = 2.5, 20
 
 
 def assignments(values: dict[str, Any]) -> str:
@@ -28,6 +31,8 @@ class Report(Settings):
     """A column of results.csv. By default accuracy, balanced if the classes are very unequal."""
     score: Literal["last", "last-10", "best-validation"] = "last"
     spread: Literal["sd", "interval"] = "sd"
+    figure_width: Annotated[float, Field(ge=NARROWEST_FIGURE, le=WIDEST_FIGURE)] = 7.0
+    """In inches. The type keeps its size."""
     published: UserPath | None = None
     """A CSV of scenario, strategy, mean, sd and runs, in percent, to set beside the results."""
 

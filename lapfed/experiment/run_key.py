@@ -14,7 +14,7 @@ from .code_hash import CodeHash, hash_code
 from .expand import Run
 
 _PACKAGES = "lapfed", "lapfed.clients", "lapfed.strategies"
-_NOT_TRAINING = {"auditing", "cli", "report"}
+_NOT_TRAINING = {"auditing", "cli", "report", "trackers"}
 """Every other file counts, so that none is lost by a renaming."""
 
 

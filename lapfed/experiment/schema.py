@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -103,6 +103,7 @@ class Experiment(Settings):
     training: Training = Training()
     resources: Resources = Resources()
     metrics: tuple[Annotated[InstanceOf[Metric], parsed(Metric), DUMPED], ...] = ()
+    trackers: tuple[Literal["tensorboard", "mlflow", "wandb"], ...] = ()
     report: Report = Report()
     scenarios: Annotated[tuple[Scenario, ...], Field(min_length=1)] = (Scenario(name="clean"),)
     sweep: Annotated[Sweep, BeforeValidator(_dotted)] = Field({})
@@ -145,6 +146,7 @@ class Experiment(Settings):
         _refuse_repeats("strategies", labels, "; give one a `label`")
         _refuse_repeats("scenarios", [scenario.name for scenario in self.scenarios])
         _refuse_repeats("seeds", self.seeds)
+        _refuse_repeats("trackers", self.trackers)
         if self.report.baseline not in (None, *labels):
             raise unknown("report.baseline", self.report.baseline, labels)
         return self

@@ -39,6 +39,8 @@ class Progress:
     runs: float
     """How much more is done, in runs."""
     checkpoint: Tree | None = None
+    scores: dict[str, list[Tree]] = field(default_factory=dict)
+    """By run key, the rounds that were just scored: each one's scores, `round` and `seconds`."""
 
 
 @dataclass(frozen=True)

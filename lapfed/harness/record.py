@@ -43,13 +43,8 @@ def final_scores(
     last = evaluation.final()
     curves = {name: np.array(curve).T for name, curve in evaluation.curves.items()}
     outputs = outputs_on(network, dataset.test, slice(0, stack.width))
-    shared = _class_balance(dataset) | {
-        "scored_rounds": np.array(evaluation.rounds),
-        "metric_traits": {
-            metric.name: {"percent": metric.percent, "sign": 1 if metric.higher_is_better else -1}
-            for metric in stack.runs[0].scoring.metrics
-        },
-    }
+    shared = about_scores(stack.runs[0], dataset) | _majority(dataset)
+    shared["scored_rounds"] = np.array(evaluation.rounds)
     return [
         shared
         | {"metrics": {name: last[name][m] for name in last}}
@@ -59,18 +54,26 @@ def final_scores(
     ]
 
 
-def _class_balance(dataset: Dataset) -> Tree:
-    """How unequal the training rows' classes are, and the scores of guessing their commonest."""
-    if not dataset.classes:
-        return {}
-    counts = np.bincount(dataset.y_train, minlength=dataset.classes)
-    guess = np.zeros((1, dataset.classes, len(dataset.y_test)), np.float32)
-    guess[0, counts.argmax()] = 1
-    scores = standard_scores(guess, dataset.y_test)
+def about_scores(run: Run, dataset: Dataset) -> Tree:
+    """What a reader needs to choose among a run's scores, and to show them."""
+    counts = np.bincount(dataset.y_train) if dataset.classes else np.ones(1)
     return {
         "imbalance": counts.max() / counts[counts > 0].min(),
-        "majority": {name: scores[name][0] for name in scores if name != "top5_accuracy"},
+        "metric_traits": {
+            metric.name: {"percent": metric.percent, "sign": 1 if metric.higher_is_better else -1}
+            for metric in run.scoring.metrics
+        },
     }
+
+
+def _majority(dataset: Dataset) -> Tree:
+    """The scores of always guessing the training rows' commonest class."""
+    if not dataset.classes:
+        return {}
+    guess = np.zeros((1, dataset.classes, len(dataset.y_test)), np.float32)
+    guess[0, np.bincount(dataset.y_train).argmax()] = 1
+    scores = standard_scores(guess, dataset.y_test)
+    return {"majority": {name: scores[name][0] for name in scores if name != "top5_accuracy"}}
 
 
 def _by_source(dataset: Dataset, state: RunState, outputs: Array) -> Tree:
@@ -118,6 +121,12 @@ def provenance(
         "class_names": dataset.class_names,
         "label_counts": np.array(counts, np.int32),
         "clients": described.placements,
+        "architecture": {
+            "model": run.model.model_dump(mode="json", fallback=repr),
+            "training": run.training.model_dump(mode="json", include={"normalize"}),
+            "shape": dataset.shape,
+            "classes": dataset.classes,
+        },
     } | {
         rate: np.array(described.column(run, rate)) for rate in ("label_error_rate", "changed_rate")
     }

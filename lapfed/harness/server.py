@@ -1,6 +1,7 @@
 """The server: it takes a stack from its initial weights to one record per run."""
 
 import time
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from functools import partial
@@ -104,14 +105,29 @@ class Server:
         runs_an_epoch = sum(map(len, stack.members)) / stack.training.epochs
         if stack.checkpoint is not None:
             self._restore(deepcopy(stack.checkpoint))
-        yield Progress(runs_an_epoch * len(self._seconds))
+        yield Progress(runs_an_epoch * len(self._seconds), scores=self._scores_after(0))
         for epoch in range(len(self._seconds), stack.training.epochs):
             self._train(epoch)
             self._seconds.append((time.perf_counter() - self._started) / stack.width)
             is_due = time.perf_counter() - saved_at >= checkpoint_seconds
             saved_at = time.perf_counter() if is_due else saved_at
-            yield Progress(runs_an_epoch, self._checkpoint() if is_due else None)
+            checkpoint = self._checkpoint() if is_due else None
+            yield Progress(runs_an_epoch, checkpoint, self._scores_after(epoch))
         yield from self._finish()
+
+    def _scores_after(self, round: int) -> dict[str, list[Tree]]:
+        rounds, curves = self._evaluation.rounds, self._evaluation.curves
+        new = range(bisect_right(rounds, round), len(rounds))
+        return {
+            key: [
+                {name: float(curve[at][member]) for name, curve in curves.items()}
+                | {"round": rounds[at], "seconds": self._seconds[rounds[at] - 1]}
+                for at in new
+            ]
+            for member, state in enumerate(self._states)
+            if new and not state.error
+            for key in self._stack.members[member]
+        }
 
     def _ask(self, sources: Sequence[int], request: Request) -> Iterator[Tree]:
         for reply in self._send(sources, request):

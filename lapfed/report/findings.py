@@ -14,7 +14,8 @@ MOST_NAMED = 4
 
 def findings(summary: Summary, compared: pd.DataFrame) -> list[str]:
     if not summary.finished:
-        return ["No run finished, so there is nothing to compare."]
+        none = "No run has finished yet" if summary.waiting else "No run finished"
+        return [f"{none}, so there is nothing to compare."]
     return [
         *disputes(summary),
         *_leaders(summary, compared),

@@ -4,10 +4,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from lapfed.experiment.report_settings import assignments
+from lapfed.results import scores
 from lapfed.results.results import RUN, Results
+from lapfed.results.stored_run import StoredRun
 from lapfed.results.summary import Summary
 
-from .tables import NOTHING, Table, count, text_table
+from .tables import NOTHING, Table, count, number, text_table
 
 
 def cost_table(summary: Summary) -> Table | None:
@@ -52,8 +55,25 @@ def conditions_sentence(results: Results) -> str:
     return "Within each scenario and seed, only strategies marked † differ in their fingerprint."
 
 
+def training_table(summary: Summary) -> Table | None:
+    def row(run: StoredRun) -> list[object]:
+        name = scores.leading_metric(run.record, summary.settings["report"])
+        column, score = scores.describe(name, run.record), run.record["metrics"][name]
+        shown = f"{number(score)}%" if column.percent else number(score, ".3f", 1)
+        strategy = f"{run.strategy} {assignments(run.tuned)}".strip()
+        round = run.record["scored_rounds"][-1]
+        return [run.scenario, strategy, run.seed, round, f"{column.title}: {shown}"]
+
+    return text_table(
+        "These runs are in training, or were interrupted. The same command goes on with them.",
+        ["Scenario", "Strategy", "Seed", "Round", "Latest score"],
+        (row(run) for run in summary.waiting if run.has_curves),
+    )
+
+
 def failure_table(results: Results) -> Table | None:
-    causes = results.failures.groupby(["scenario", "strategy", "error"], sort=False)["seed"]
+    failed = results.runs[results.runs["status"] == "failed"]
+    causes = failed.groupby(["scenario", "strategy", "error"], sort=False)["seed"]
     return text_table(
         "The same command trains these again.",
         ["Scenario", "Strategy", "Seeds", "Reason"],

@@ -106,6 +106,7 @@ def _compare_cell(summary: Summary, scenario: str, strategy: str, baseline: str)
             return np.empty(0)
         return np.asarray(scores - summary.scores(scenario, other))
 
+    runs = summary.cells[scenario, strategy]
     oracle, paired = oracle_for(summary, strategy), difference_from(baseline)
     score, difference, p = estimate(scores), estimate(paired), paired_p(paired)
     if scenario in summary.disputed and len(paired):
@@ -118,7 +119,8 @@ def _compare_cell(summary: Summary, scenario: str, strategy: str, baseline: str)
         "scenario": scenario,
         "strategy": strategy,
         "runs": score.runs,
-        "failed": len(scores) - len(summary.finished_in(scenario, strategy)),
+        "failed": sum(run.record["status"] == "failed" for run in runs),
+        "unfinished": sum(run.is_waiting for run in runs),
         "mean": score.mean,
         "sd": pd.Series(scores).std(),
         "low": score.mean - score.margin,

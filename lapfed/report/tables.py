@@ -161,7 +161,7 @@ def _score_caption(summary: Summary, compared: pd.DataFrame) -> str:
     if oracles := set(compared["oracle"].dropna()):
         whose = "its own family's oracle" if len(oracles) > 1 else "the oracle"
         parts.append(f"A strategy's gap is how far {whose} is ahead of it.")
-    if compared["failed"].any():
+    if compared["failed"].any() or summary.waiting:
         parts.append("Failed and unfinished runs are left out of the means.")
     return " ".join(parts + summary.footnotes())
 
@@ -180,10 +180,12 @@ def _plus_minus(summary: Summary, margin: float) -> str:
 
 def _mean(summary: Summary, cell: Any, is_best: bool) -> Cell:
     if not cell.runs:
-        return Cell("failed", tone="failed") if cell.failed else Cell(NOTHING)
+        missing = "unfinished" if cell.unfinished else NOTHING
+        return Cell("failed", tone="failed") if cell.failed else Cell(missing)
     margin = cell.sd if summary.spread == "sd" else cell.high - cell.mean
     text = score_text(summary, cell.mean) + _plus_minus(summary, margin)
     failed = f" ({cell.failed} failed)" if cell.failed else ""
+    failed += f" ({cell.unfinished} unfinished)" if cell.unfinished else ""
     return Cell(text + failed, tone="best" if is_best else "")
 
 

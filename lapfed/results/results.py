@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,11 @@ from lapfed.utils.trees import Tree
 from . import layout, scores
 from .stored_run import StoredRun
 from .summary import FLAGGED_BELOW, Summary
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from lapfed.interfaces.model import Model
 
 RUN = ["scenario", "strategy", "seed"]
 RATES = ["level", "changed_rate", "label_error_rate"]
@@ -30,6 +36,17 @@ class Results:
         key = self._find(scenario, strategy, seed).key
         return layout.read_record(self.folder, key, without=None)
 
+    def model(
+        self, scenario: str, strategy: str, seed: int, plugin: "Model | None" = None
+    ) -> "nn.Module":
+        """A run's final model, on the CPU and in evaluation mode.
+
+        `plugin` is needed only for a Model plug-in whose settings could not be stored as JSON.
+        """
+        from .model import final_module  # imports torch, which reading scores does without
+
+        return final_module(self.record(scenario, strategy, seed), seed, plugin)
+
     def _find(self, scenario: str, strategy: str, seed: int) -> StoredRun:
         summary = self.overview
         return summary.cells[scenario, strategy][{s: i for i, s in enumerate(summary.seeds)}[seed]]
@@ -37,10 +54,9 @@ class Results:
     @cached_property
     def overview(self) -> Summary:
         """Every run's record, read once. All tables and figures are made from this."""
-        runs = [
-            StoredRun(**listed, record=layout.read_record(self.folder, listed["key"]))
-            for listed in self.manifest["runs"]
-        ]
+        listed = self.manifest["runs"]
+        records = layout.read_records(self.folder, [run["key"] for run in listed])
+        runs = [StoredRun(**run, record=records[run["key"]]) for run in listed]
         return Summary(runs, self.manifest["settings"])
 
     @cached_property
@@ -82,14 +98,14 @@ class Results:
 
     @cached_property
     def rounds(self) -> pd.DataFrame:
-        """A row for each finished run and scored round, counted from 1, as in rounds.csv."""
+        """A row for each run and round that is scored so far, counted from 1, as in rounds.csv."""
 
         def of(record: Tree) -> Tree:
             rounds, curves = scores.curves(record)
             first = {"round": rounds, next(iter(curves)): None}
             return first | {"seconds": record["seconds"][rounds - 1]} | curves
 
-        return self._table(["round", self.runs.columns[4], "seconds"], of)
+        return self._table(["round", self.runs.columns[4], "seconds"], of, so_far=True)
 
     @cached_property
     def tuning(self) -> pd.DataFrame:
@@ -158,8 +174,11 @@ class Results:
         files = {name: storage.as_csv(table) for name, table in tables.items()}
         output_folder.replace_outputs(self.folder, files, outdated=[self.folder / layout.TUNING])
 
-    def _table(self, columns: list[str], of: Callable[[Tree], Tree]) -> pd.DataFrame:
-        frames = [pd.DataFrame(_identity(run) | of(run.record)) for run in self.overview.finished]
+    def _table(
+        self, columns: list[str], of: Callable[[Tree], Tree], so_far: bool = False
+    ) -> pd.DataFrame:
+        runs = (run for run in self.overview.runs if (run.has_curves if so_far else run.finished))
+        frames = [pd.DataFrame(_identity(run) | of(run.record)) for run in runs]
         return pd.concat(frames or [pd.DataFrame(columns=RUN + columns)], ignore_index=True)
 
 

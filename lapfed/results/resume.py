@@ -13,7 +13,8 @@ from lapfed.training.architecture import Architecture
 from lapfed.utils import storage
 from lapfed.utils.trees import Tree
 
-FOLDER = ".unfinished"
+from .layout import UNFINISHED as FOLDER
+
 PLAN = f"{FOLDER}/plan.safetensors"
 
 

@@ -25,3 +25,12 @@ class StoredRun:
     @property
     def finished(self) -> bool:
         return bool(self.record["status"] == "ok")
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether it is in training, yet to start, or was interrupted."""
+        return bool(self.record["status"] == "unfinished")
+
+    @property
+    def has_curves(self) -> bool:
+        return self.finished or "curves" in self.record

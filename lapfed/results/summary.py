@@ -29,6 +29,8 @@ class Summary:
         self.spread: str = report.get("spread", "interval")
         self.candidates = tuning.candidates(runs, report)
         self.runs = [run for one in self.candidates if one.chosen for run in one.runs]
+        self.waiting = [run for run in runs if run.is_waiting]
+        """Those that are not finished yet, whether or not tuning will choose them."""
         self.finished = [run for run in self.runs if run.finished]
         self.cells: dict[tuple[str, str], list[StoredRun]] = {}
         for run in self.runs:

@@ -391,3 +391,17 @@ def test_a_figures_name_cannot_leave_its_folder(tmp_path):
     paths = save_figure(Figure(), tmp_path / "out", "../São Paulo")
     assert paths == [tmp_path / "out" / f"São-Paulo.{suffix}" for suffix in ("pdf", "png")]
     assert all(path.exists() for path in paths)
+
+
+def test_figures_fit_one_column_of_a_paper(tmp_path):
+    strategies = ["standard", "geometric-median", "fed-discrepancy", "lap", "oracle"]
+    scores = {cell: [0.5, 0.6] for cell in product(["clean", "noisy", "skewed"], strategies)}
+    results = store(tmp_path, scores)
+    narrow = figures(results, width=3.3)
+    for name in ("box-plots", "learning-curves"):
+        narrow[name].draw_without_rendering()
+        drawn = narrow[name].get_tightbbox()
+        assert 0 <= drawn.x0 < drawn.x1 <= narrow[name].get_figwidth() == 3.3
+        assert min(axes.get_position().width for axes in narrow[name].axes) * 3.3 > 1
+    with pytest.raises(InputError, match="inches"):
+        figures(results, width=0)

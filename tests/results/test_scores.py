@@ -51,9 +51,7 @@ def terminal(results):
 
 
 def outputs_of(results, *run, x=DIGITS.test.x):
-    module = lapfed.Model.parse("mlp").build(DIGITS.shape, 10).eval()
-    module.load_state_dict({k: torch.tensor(v) for k, v in results.record(*run)["model"].items()})
-    return module(torch.tensor(x.copy())).detach()
+    return results.model(*run)(torch.tensor(x.copy())).detach()
 
 
 def rare_outcome():
@@ -87,6 +85,17 @@ def test_each_member_of_a_stack_gets_its_own_scores(run):
         by_source = results.sources[results.sources["strategy"] == row["strategy"]]["test_score"]
         assert by_source.to_numpy() == pytest.approx(mix @ recall / mix.sum(1))
     assert results.runs["validation_log-loss"].notna().all()
+
+
+@pytest.mark.parametrize("model", [{"hidden": [7, 5]}, "resnet8"])
+def test_a_runs_model_is_ready_to_use(run, model):
+    normalize = {"mean": [0.3], "std": [0.2]}
+    stored = run(
+        model=model, training__normalize=normalize, training__epochs=1, metrics=["log-loss"]
+    )
+    outputs = outputs_of(Results(stored.folder), "noisy", "standard", 0)
+    loss = torch.nn.functional.cross_entropy(outputs, torch.tensor(DIGITS.y_test))
+    assert loss.item() == pytest.approx(stored.runs["log-loss"].item(), abs=1e-4)
 
 
 def test_a_metric_and_its_settings_are_part_of_the_key(run, tmp_path):

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from itertools import cycle
 from math import ceil
 from typing import Any, NamedTuple, TypeVar
@@ -14,7 +15,10 @@ from matplotlib.ticker import MaxNLocator
 
 from lapfed.results.summary import Summary
 
-WIDTH = 7.0
+FULL_WIDTH = 7.0
+WIDTH = ContextVar("WIDTH", default=FULL_WIDTH)
+"""In inches, of the figures that are being drawn."""
+NARROWEST_PANEL = 1.3
 TEXT, SMALL = 8.0, 7.0
 CHARACTERS_PER_INCH = 15
 INK, RULE, GRID = "#222222", "#888888", "#e8e8e8"
@@ -52,9 +56,9 @@ def strategy_legend(summary: Summary) -> dict[str, Style]:
     return {summary.marked(name): look for name, look in styles(summary).items()}
 
 
-def plain(text: str, inches: float = WIDTH, lines: int = 1) -> str:
+def plain(text: str, inches: float | None = None, lines: int = 1) -> str:
     """A user's text, made to fit and kept from being read as mathtext."""
-    width = max(6, int(inches * CHARACTERS_PER_INCH))
+    width = max(6, int((inches or WIDTH.get()) * CHARACTERS_PER_INCH))
     text = "".join(character if character.isprintable() else " " for character in text)
     wrapped = textwrap.wrap(text, width)
     if len(wrapped) > lines:  # names that share a beginning differ at the end, so keep that
@@ -74,7 +78,8 @@ def panels(
 ) -> tuple[Figure, list[Axes]]:
     """A panel for each title, under a legend. `height` is a panel's, in inches, with its labels."""
     columns = columns or (len(titles) if len(titles) < 4 else 3 if len(titles) in (5, 6, 9) else 4)
-    rows, width = ceil(len(titles) / columns), (WIDTH - 0.5) / columns
+    columns = min(columns, max(1, int((WIDTH.get() - 0.5) / NARROWEST_PANEL)))
+    rows, width = ceil(len(titles) / columns), (WIDTH.get() - 0.5) / columns
     height = height or min(2.6, max(1.7, 0.85 * width))
     figure = _with_legend(rows * height + 0.2, legend or {})
     grid = figure.subplots(rows, columns, sharey=share_y, squeeze=False).ravel().tolist()
@@ -95,10 +100,11 @@ def panels(
 
 def _with_legend(height: float, legend: Mapping[str, Style]) -> Figure:
     """A figure with so many inches free beneath its legend."""
-    labels = [plain(label, 2.6) for label in legend]
+    width = WIDTH.get()
+    labels = [plain(label, min(2.6, width - 0.6)) for label in legend]
     inches = [0.45 + len(label) / CHARACTERS_PER_INCH for label in labels]
-    rows = 1 if sum(inches) < WIDTH else ceil(len(labels) / (WIDTH // max(inches)))
-    figure = Figure((WIDTH, height + 0.17 * rows), facecolor="white", layout="constrained")
+    rows = 1 if sum(inches) < width else ceil(len(labels) / (width // max(inches)))
+    figure = Figure((width, height + 0.17 * rows), facecolor="white", layout="constrained")
     if legend:
         look: Style = {
             "frameon": False,
@@ -126,9 +132,10 @@ def spread(items: Sequence[T], most: int) -> list[T]:
     return [items[round(at)] for at in np.linspace(0, len(items) - 1, min(most, len(items)))]
 
 
-def scenarios_drawn(summary: Summary) -> list[str]:
+def scenarios_drawn(summary: Summary, so_far: bool = False) -> list[str]:
     """The scenarios that get a panel each: all with results, unless they are too many."""
-    is_swept = {run.scenario: bool(run.swept) for run in summary.finished}
+    runs = [run for run in summary.runs if run.has_curves] if so_far else summary.finished
+    is_swept = {run.scenario: bool(run.swept) for run in runs}
     if len(is_swept) <= MOST_SCENARIOS_DRAWN:
         return list(is_swept)
     unswept = spread([name for name in is_swept if not is_swept[name]], MOST_SCENARIOS_DRAWN)

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import to_rgba
 
-from lapfed.results.scores import curves
+from lapfed.results.scores import curves, describe, leading_metric
 from lapfed.results.summary import Summary
 from lapfed.utils.arrays import Array
 
@@ -24,10 +24,12 @@ def box_plots(summary: Summary) -> CaptionedFigure | None:
     scenarios, looks = layout.scenarios_drawn(summary), layout.styles(summary)
     if len(summary.finished) < 2:
         return None
-    rows = ceil(len(scenarios) / min(SCENARIOS_IN_A_ROW, max(1, BOXES_IN_A_ROW // len(looks))))
+    width = layout.WIDTH.get()
+    fitting = min(SCENARIOS_IN_A_ROW, BOXES_IN_A_ROW / len(looks)) * width / layout.FULL_WIDTH
+    rows = ceil(len(scenarios) / max(1, int(fitting)))
     across = ceil(len(scenarios) / rows)
     rows = ceil(len(scenarios) / across)
-    labels = [layout.plain(name, 6.2 / across, lines=3) for name in scenarios]
+    labels = [layout.plain(name, (width - 0.8) / across, lines=3) for name in scenarios]
     figure, all_axes = layout.panels(
         [""] * rows,
         "",
@@ -75,22 +77,25 @@ def _boxes(axes: Axes, centres: Array, scores: Array, half: float, look: Style) 
 
 
 def learning_curves(summary: Summary) -> CaptionedFigure | None:
-    if not summary.finished:
+    records = {run.scenario: run.record for run in summary.runs if run.has_curves}
+    if not records:
         return None
-    # Not every column is stored for every epoch; accuracy or R² then stands in.
-    stored = {scenario: curves(record)[1] for scenario, record in summary.records.items()}
-    metrics = {
-        s: m if m in stored[s] else next(iter(stored[s])) for s, m in summary.metrics.items()
-    }
-    title = summary.title(metrics)
-    scale, unit = (summary.scale, summary.unit) if metrics == summary.metrics else (100, " (%)")
-    scenarios, looks = layout.scenarios_drawn(summary), layout.styles(summary)
+    # A column with no curve, such as a strategy's own, is replaced by accuracy or R².
+    metrics = {}
+    for scenario, record in records.items():
+        name, stored = leading_metric(record, summary.settings["report"]), curves(record)[1]
+        metrics[scenario] = name if name in stored else next(iter(stored))
+    columns = [describe(metrics[scenario], records[scenario]) for scenario in records]
+    title = " or ".join(dict.fromkeys(column.title for column in columns))
+    scale, unit = (100, " (%)") if all(column.percent for column in columns) else (1, "")
+    scenarios, looks = layout.scenarios_drawn(summary, so_far=True), layout.styles(summary)
     figure, all_axes = layout.panels(
         scenarios, "Epoch or round", title + unit, layout.strategy_legend(summary), share_y=True
     )
     for scenario, axes in zip(scenarios, all_axes, strict=True):
         for i, (strategy, look) in enumerate(looks.items()):
-            if runs := summary.finished_in(scenario, strategy):
+            started = [run for run in summary.cells[scenario, strategy] if run.has_curves]
+            if runs := summary.finished_in(scenario, strategy) or started[:1]:
                 rounds, by_seed = zip(*(curves(run.record) for run in runs), strict=True)
                 curve = scale * np.mean([own[metrics[scenario]] for own in by_seed], axis=0)
                 every = ceil(len(curve) / 4)  # staggered, so that equal curves still show
@@ -102,5 +107,6 @@ def learning_curves(summary: Summary) -> CaptionedFigure | None:
     return CaptionedFigure(
         figure,
         f"{title} after each epoch{', averaged over seeds' if len(summary.seeds) > 1 else ''}."
+        + " Where no seed has finished, the curve is one seed's so far." * bool(summary.waiting)
         + layout.sampled(len(scenarios), len(summary.scenarios)),
     )

@@ -130,7 +130,7 @@ def _x_axis(axes: Axes, key: str, values: list[Any]) -> dict[str, float]:
     else:
         positions = {label: float(i) for i, label in enumerate(dict.fromkeys(map(str, values)))}
         labels = spread(list(positions), MOST_TICKS)
-        room = layout.WIDTH * axes.get_position().width / len(labels)
+        room = layout.WIDTH.get() * axes.get_position().width / len(labels)
         axes.set_xticks([positions[v] for v in labels], [layout.plain(v, room) for v in labels])
     axes.set_xlabel(layout.plain(key, 2), fontsize=layout.SMALL, color=layout.INK, labelpad=2)
     return positions

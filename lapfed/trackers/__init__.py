@@ -1,0 +1,1 @@
+"""Give the curves to TensorBoard, MLflow or Weights & Biases, if the experiment asks."""
