@@ -93,7 +93,7 @@ def panels(
         axes.spines[["top", "right"]].set_visible(False)
         axes.tick_params(labelsize=SMALL, length=2.5, width=0.6, pad=2, color=RULE, labelcolor=INK)
         axes.locator_params(nbins=5, steps=[1, 2, 5, 10])
-    figure.supxlabel(plain(x_label), fontsize=TEXT, color=INK)
+    figure.supxlabel(plain(x_label, lines=2), fontsize=TEXT, color=INK)
     figure.supylabel(y_label.replace("$", r"\$"), fontsize=TEXT, color=INK)
     return figure, grid[: len(titles)]
 

@@ -126,7 +126,8 @@ def _tile(axes: Axes, rgb: Array, column: float, row: int, height: float = 0.9) 
 
 
 def _label_tiles(axes: Axes, titles: dict[Any, str], rows: list[str], columns: float) -> None:
-    room, rotation = (5.4 / len(titles), 0) if len(titles) < 8 else (0.9, 90)
+    room = (layout.WIDTH.get() - 1.6) / len(titles)
+    room, rotation = (room, 0) if room > 0.7 else (0.9, 90)
     axes.set_xticks(
         [*titles], [layout.plain(t, room, 2) for t in titles.values()], rotation=rotation
     )
