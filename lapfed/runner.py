@@ -108,7 +108,6 @@ def execute(
         )
         if stacks:
             resume.save_plan(folder, stacks)
-            events = (attached or select.load(engine))(stacks, datasets, hardware)
             total = sum(len(member) for stack in stacks for member in stack.members)
             about = {
                 key: about_scores(run, datasets[stack.data])
@@ -118,6 +117,7 @@ def execute(
             }
             status = Status(keyed, about, experiment.report.model_dump(exclude_none=True))
             listeners = [status.add, LiveScores(folder, about).add, *(one.add for one in feeds)]
+            events = (attached or select.load(engine))(stacks, datasets, hardware)
             try:
                 with closing(events), progress_bar(console, total, status.lines) as advance:
                     for event in events:

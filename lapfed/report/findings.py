@@ -29,7 +29,7 @@ def guessing(summary: Summary) -> list[str]:
     sentences: dict[str, list[str]] = {}
     for scenario, record in summary.records.items():
         majority, metric = record.get("majority", {}), summary.metrics[scenario]
-        if metric not in majority:
+        if np.isnan(majority.get(metric, np.nan)):
             continue
         text = f"always guessing the commonest class scores {number(majority[metric])}%"
         if record["imbalance"] >= VERY_UNEQUAL:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -169,8 +169,9 @@ class Results:
         return pd.DataFrame(list(rows.values()), index, ["mean", "sd", "runs", "failed"])
 
     def write_tables(self) -> None:
-        tables = dict(zip(layout.TABLES, (self.runs, self.sources, self.rounds), strict=True))
-        tables |= {layout.TUNING: self.tuning} if len(self.tuning) else {}
+        runs = self.runs.map(_as_cell)
+        tables = dict(zip(layout.TABLES, (runs, self.sources, self.rounds), strict=True))
+        tables |= {layout.TUNING: self.tuning.map(_as_cell)} if len(self.tuning) else {}
         files = {name: storage.as_csv(table) for name, table in tables.items()}
         output_folder.replace_outputs(self.folder, files, outdated=[self.folder / layout.TUNING])
 
@@ -180,6 +181,11 @@ class Results:
         runs = (run for run in self.overview.runs if (run.has_curves if so_far else run.finished))
         frames = [pd.DataFrame(_identity(run) | of(run.record)) for run in runs]
         return pd.concat(frames or [pd.DataFrame(columns=RUN + columns)], ignore_index=True)
+
+
+def _as_cell(value: Any) -> Any:
+    """A swept or tuned setting may be a list or a table."""
+    return str(value) if isinstance(value, list | dict) else value
 
 
 def _identity(run: StoredRun) -> Tree:

@@ -181,6 +181,38 @@ def test_real_sources_are_scored_on_their_own_test_rows(run):
     assert scores[2] < 0.6 < 0.9 < scores[:2].min()
 
 
+class DoubtsTheLast(lapfed.Pooled):
+    name = "doubts-the-last"
+
+    def init(self, federation):
+        return lapfed.State(np.array([1.0, 1.0, 0.0]))
+
+    def trust(self, state, sizes):
+        return state.weights
+
+    def run_columns(self, state):
+        return {"doubts": 1.25, "auroc": -1}
+
+
+def test_a_disputed_source_is_left_out_of_the_balanced_score_too(run):
+    rows = rare_outcome().assign(source=np.arange(3000) % 3)
+    data = {"data": {"rows": rows, "source": "source"}, "partition": "by-source"}
+    results = run(strategies=[DoubtsTheLast], scenarios=[{"name": "x"}], **data)
+    dataset = lapfed.Data.parse({"name": "own"} | data["data"]).load()
+    kept = dataset.test_source_ids < 2
+    predicted = outputs_of(results, "x", "doubts-the-last", 0, x=dataset.test.x[kept]).argmax(1)
+    expected = metrics.balanced_accuracy_score(dataset.y_test[kept], predicted)
+    assert f"the means are {100 * expected:.1f}% for doubts-the-last" in terminal(results)
+
+
+def test_a_strategys_own_column_can_be_the_metric(run):
+    own = {"partition__sources": 3, "scenarios": [{"name": "x"}]}
+    results = run(strategies=["standard", DoubtsTheLast], report__metric="doubts", **own)
+    assert "x – 1.250" in terminal(results)
+    assert "1.250" in report.write_report(results).read_text()
+    assert results.runs["auroc"][1] > 0 > results.runs["strategy_auroc"][1]
+
+
 def test_tuning_chooses_on_validation_rows_alone(run, tmp_path):
     settings = {"strategies": ["standard", "fedavg"], "seeds": [0, 1], "out": tmp_path}
     swept = run(sweep={"training.lr": RATES}, **settings).runs
@@ -210,6 +242,13 @@ def test_tuning_chooses_on_validation_rows_alone(run, tmp_path):
             }
             storage.write_tree(layout.record_path(tmp_path, listed["key"]), record)
     pd.testing.assert_frame_equal(Results(tmp_path).runs, results.runs)
+
+
+@pytest.mark.parametrize("table", ["tune", "sweep"])
+def test_lists_and_tables_can_be_tried_as_values(run, table):
+    values = {"model.hidden": [[4, 4]], "training.optimizer": [{"name": "sgd", "momentum": 0.9}]}
+    stored = pd.read_csv(run(**{table: values}).folder / "results.csv")
+    assert stored["model.hidden"].item() == "[4, 4]"
 
 
 def test_tuning_tries_only_what_a_strategy_is_free_to_choose(run):
