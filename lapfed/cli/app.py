@@ -198,7 +198,12 @@ def predict(
 
 @app.command()
 def new(
-    kind: Annotated[str, typer.Argument(help="strategy or corruption.")],
+    kind: Annotated[
+        str,
+        typer.Argument(
+            help="strategy, corruption, data, partition, model, loss, transform or metric."
+        ),
+    ],
     name: Annotated[str, typer.Argument(help="What experiments will call it.")],
 ) -> None:
     """Write NAME.py, a working plug-in to edit."""

@@ -51,6 +51,7 @@ class Checks:
             "strategy": {"strategies": [plugin]},
             "corruption": {"scenarios.0.corruptions": [plugin]},
             "transform": {"training.augment": [plugin]},
+            "metric": {"metrics": [plugin]},
             "loss": {"training.loss": plugin},
             "data set": {"data": plugin, "training.epochs": 2},
         }

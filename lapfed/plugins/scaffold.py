@@ -8,16 +8,17 @@ from lapfed.utils.templating import render
 
 from . import base, loading
 
-KINDS = ("corruption", "strategy")
+KINDS = ("corruption", "data", "loss", "metric", "model", "partition", "strategy", "transform")
 
 
 def new_plugin(kind: str, name: str, folder: str | Path = ".") -> Path:
-    """Write NAME.py, which registers a strategy or a corruption as `name`."""
+    """Write NAME.py, which registers a plug-in of that kind as `name`."""
     if kind not in KINDS:
         raise unknown("kind of plug-in", kind, KINDS)
     if not re.fullmatch(r"[A-Za-z][\w-]*", name, re.ASCII):
         raise InputError(f"a name is a letter and then letters, digits, - or _; not {name!r}")
-    if (taken := loading.registered()[kind].get(name)) and base.is_built_in(taken):
+    taken = loading.registered().get("data set" if kind == "data" else kind, {}).get(name)
+    if taken and base.is_built_in(taken):
         raise InputError(f"the {kind} name {name!r} is taken by a built-in one")
     class_name = "".join(word.capitalize() for word in re.split("[-_]", f"{name}-{kind}"))
     path = Path(folder, f"{name}.py")

@@ -52,8 +52,13 @@ def test_new_writes_plugins_that_pass_check_show_in_list_and_reach_the_report(tm
     assert "soft-min" in (tmp_path / "out/report.html").read_text()
 
 
+@pytest.mark.parametrize("kind", ["data", "loss", "metric", "model", "partition", "transform"])
+def test_every_other_kind_of_new_plugin_passes_check(tmp_path, kind):
+    assert problems(lapfed.new_plugin(kind, f"my-{kind}", tmp_path)) == {}
+
+
 @pytest.mark.parametrize(
-    ("kind", "name"), [("strategy", "../up"), ("strategy", "lap"), ("model", "m")]
+    ("kind", "name"), [("strategy", "../up"), ("strategy", "lap"), ("engine", "m")]
 )
 def test_new_refuses(tmp_path, kind, name):
     with pytest.raises(lapfed.InputError):
