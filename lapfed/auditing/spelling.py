@@ -3,6 +3,7 @@
 from difflib import get_close_matches
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import softmax
 
 from lapfed.errors import InputError
@@ -12,7 +13,7 @@ from .audit_data import AuditData
 from .wording import listing
 
 FEWEST_ROWS = 10
-LABELS_NAMED = 3
+LABELS_NAMED, MOST_SLIPS = 3, 100
 
 
 def respellings(data: AuditData, outputs: Array) -> dict[int, int]:
@@ -23,6 +24,8 @@ def respellings(data: AuditData, outputs: Array) -> dict[int, int]:
     counts, p = data.label_counts, softmax(outputs, axis=1)
     totals, used, found = counts.sum(axis=0), counts > 0, {}
     _refuse_own_vocabulary(data, p)
+    sums = csr_array((np.ones(len(p)), (data.y, np.arange(len(p)))), (len(totals), len(p))) @ p
+    overall = sums.sum(axis=0)
     for label in np.flatnonzero((totals >= FEWEST_ROWS) & ~used.all(axis=0)).tolist():
         is_commoner = (totals > totals[label]) | (
             (totals == totals[label]) & (np.arange(len(totals)) < label)
@@ -30,11 +33,11 @@ def respellings(data: AuditData, outputs: Array) -> dict[int, int]:
         rivals = np.flatnonzero(is_commoner & ~used[used[:, label]].any(axis=0))
         if not len(rivals):
             continue
-        here = p[data.y == label].mean(axis=0)
-        other = int(rivals[here[rivals].argmax()])
-        is_other = data.y == other
-        there, rest = p[is_other].mean(axis=0), p[~is_other & (data.y != label)]
-        elsewhere = rest[:, [label, other]].sum(axis=1).mean() if len(rest) else 1
+        other = int(rivals[sums[label, rivals].argmax()])
+        both = [label, other]
+        here, there = sums[both] / totals[both, None]
+        rest = len(p) - totals[both].sum()
+        elsewhere = (overall[both].sum() - sums[both][:, both].sum()) / rest if rest else 1
         is_known = there[label] + there[other] > max(2 * elsewhere, elsewhere + 0.3)
         if is_known and np.abs(here - there).sum() < 0.15 * (there[label] + there[other]):
             found[label] = other
@@ -67,11 +70,12 @@ def label_notes(data: AuditData) -> list[str]:
     """No fault, but worth a question: a source may use another scale or spelling."""
     counts = data.label_counts
     totals, users = counts.sum(axis=0), (counts > 0).sum(axis=0)
+    are_few = np.sum(totals < FEWEST_ROWS) <= MOST_SLIPS  # or else rare labels are the rule
     slips: list[str] = []
     alone, unused = [], []
     for label in np.argsort(-totals, kind="stable").tolist():
         name, size = data.classes[label], totals[label]
-        if 0 < size < FEWEST_ROWS and len(slips) <= LABELS_NAMED and not name[-1].isdigit():
+        if 0 < size < FEWEST_ROWS and are_few and not name[-1].isdigit():
             common = [data.classes[at] for at in np.flatnonzero(totals > 20 * size)]
             if meant := get_close_matches(name, common, 1):
                 rows = f"{size} row{'s' * int(size > 1)}"

@@ -58,7 +58,7 @@ def summarise(
         if prepared.are_raw_photos and comparison.iloc[:, 0].max() < WEAK_ON_PHOTOS:
             recommendation += (
                 " A small network is weak on photographs: --model pretrained usually gives a "
-                "better model and narrower intervals, in less time."
+                "better model and narrower intervals."
             )
     is_unclear = (found.rates.high > UNCLEAR) & ~data.trusted
     is_unclear[found.rates.disputed] = True

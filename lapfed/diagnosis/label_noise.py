@@ -163,7 +163,7 @@ class Diagnosis:
         seen = reference.means @ reference.unmixing
         others = reference.counts[:, None] * (1 - np.eye(len(seen)))
         by_label = (others * (seen.diagonal() - seen)).sum(axis=0) / (others.sum(axis=0) + TINY)
-        response = (self.label_mix @ by_label).clip(0.01, 1)
+        response = (self.label_mix @ by_label).clip(0.01)
         # The reference's rare classes are known only roughly.
         misplaced = (self.class_mix - self.label_mix).clip(0) ** 2 / np.maximum(reference.counts, 1)
         loss = self.statistics.losses[:, :, 1].sum(axis=1) / self.rows

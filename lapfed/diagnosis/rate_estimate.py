@@ -26,7 +26,7 @@ class RateEstimate:
     """The standard error of `unbiased`, were the source as good as the reference."""
     reference_variance: Array
     response: Array
-    """The share of the source's wrong labels that would show."""
+    """How much one wrong label would show: less for a weak model, more beside a rare class."""
     rows: Array
 
     @cached_property

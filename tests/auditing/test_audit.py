@@ -230,8 +230,16 @@ def test_images(channels):
     audit = lapfed.audit({"x": x, "label": label, "source": source})
     assert list(by_source(audit).values()) == ["different-inputs", "bad-labels", "ok", "ok"]
     assert "graininess" in by_source(audit, "reason")["0"]
+    assert "pretrained" not in audit.recommendation and audit.images
     assert audit.predictor.network.name == ("conv" if channels == 3 else "mlp")
     assert (audit.predict(x)["prediction"] == truth)[source > 0].all()
+
+
+def test_a_network_that_is_weak_on_photographs_advises_pretrained_features():
+    rng = np.random.default_rng(0)
+    x = rng.integers(256, size=(60, 18, 18, 3)).astype(np.uint8)
+    audit = lapfed.audit({"x": x, "label": rng.integers(3, size=60), "source": np.arange(60) % 3})
+    assert "--model pretrained" in audit.recommendation
 
 
 def test_heart_disease():

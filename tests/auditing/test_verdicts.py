@@ -112,7 +112,9 @@ def test_noisier_inputs_do_not_hide_wrong_labels(rng):
 def test_sources_that_lost_a_rare_outcome_are_found(rng):
     y, source = (rng.random(6000) < 0.03).astype(int), np.arange(6000) % 10
     x = rng.normal(size=(6000, 4)) + 2 * y[:, None]
-    assert bad(audit({"x": x, "source": source, "label": y * (source > 5)})) == list("012345")
+    found = audit({"x": x, "source": source, "label": y * (source > 5)})
+    assert bad(found) == list("012345")
+    assert found.sources["error_rate"][:6].mean() == pytest.approx(y[source < 6].mean(), abs=0.007)
 
 
 @pytest.mark.parametrize(

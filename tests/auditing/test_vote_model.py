@@ -67,7 +67,7 @@ def test_gold_outweighs_a_unanimous_vote_and_is_reviewed_last(rng):
     gold = np.full(200, np.nan)
     gold[0] = 3
     found = infer_classes(panel(*[truth] * 9), gold=gold)
-    assert (found.label[0], found.confidence[0], found.review[-1]) == (3, 1, 0)
+    assert (found.label[0], found.confidence[0]) == (3, 1)
     assert (found.label[1:] == truth[1:]).all()
 
 
@@ -89,7 +89,7 @@ def test_hard_items_lower_the_confidence_and_widen_the_intervals(rng):
     assert found.dependence > 0.3
     assert covers(found, true_rates(votes, truth)).all()
     assert found.confidence.mean() == pytest.approx(1 - is_wrong.mean(), abs=0.06)
-    assert is_wrong[found.review[:200]].mean() > 2.5 * is_wrong.mean()
+    assert is_wrong[found.confidence.argsort()[:200]].mean() > 2.5 * is_wrong.mean()
 
 
 @pytest.mark.parametrize(("strength", "worth"), [(0, 0), (2, 1)])
@@ -149,7 +149,7 @@ def test_two_camps_stay_in_doubt_until_gold_decides(rng):
     assert np.median(found.confidence[other != truth]) < 0.6
 
     gold = np.full(900, np.nan)
-    gold[found.review[:60]] = truth[found.review[:60]]
+    gold[found.confidence.argsort()[:60]] = truth[found.confidence.argsort()[:60]]
     settled = infer_classes(votes, gold=gold)
     assert (settled.label == truth).mean() > 0.97
     assert covers(settled, rates).all() and settled.low[3:].min() > 0.15
@@ -269,7 +269,7 @@ def test_gold_corrects_a_bias_that_all_raters_share(rng):
     truth = rng.normal(0, 10, 300)
     votes = panel(*(0.5 * truth + 5 + rng.normal(0, 1, 300) for _ in range(4)))
     found = infer_ratings(votes, gold=np.where(np.arange(300) < 40, truth, np.nan))
-    assert (found.label[:40] == truth[:40]).all() and set(found.review[-40:]) == set(range(40))
+    assert (found.label[:40] == truth[:40]).all() and (found.confidence[:40] == 1).all()
     assert np.sqrt(np.mean((found.label - truth) ** 2)) < 1.5
 
 

@@ -71,10 +71,13 @@ def _flag_erased_classes(data: AuditData, judged: ModelEstimates) -> None:
             "look like that class"
         )
         judged.rate[source] = max(judged.rate[source], share)
-        judged.high[source] = max(judged.high[source], share)
+        margin = Z95 * np.sqrt(share / found.rows[source])
+        judged.high[source] = max(judged.high[source], min(share + margin, 1))
         judged.joints[source] = found.joint(source)
         judged.flagged[source] = found.rows[source] >= SHOWS_RARE_CLASS or len(data.classes) > 2
-        if not judged.flagged[source]:
+        if judged.flagged[source]:
+            judged.low[source] = max(judged.low[source], share - margin)
+        else:
             judged.disputed.append(source)
 
 

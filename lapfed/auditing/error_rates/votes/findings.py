@@ -57,11 +57,6 @@ class Findings:
     doubted: list[int] = field(default_factory=list)
     """Trusted sources that are clearly worse than the rest, and were treated like them."""
 
-    @property
-    def review(self) -> Array:
-        """All items, the most worth an expert's time first, and those with gold labels last."""
-        return np.lexsort((self.confidence, self.is_gold))
-
     def trusting(self, untrusting: Self, believed: Array, gold: Array) -> Self:
         """If this took the `believed` sources' votes as gold: with the doubt that they deserve."""
         is_gold = ~np.isnan(gold)

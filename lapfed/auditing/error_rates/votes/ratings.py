@@ -47,10 +47,6 @@ class RatingFindings(Findings):
     error: Array
     """For each source: the root mean square distance of its ratings from the true values."""
 
-    @property
-    def review(self) -> Array:
-        return np.lexsort((-self.deviation, self.is_gold))
-
 
 def infer_ratings(
     votes: Votes,
