@@ -135,8 +135,9 @@ def test_a_later_format_is_refused(run):
         lapfed.Results(path.parent)
 
 
-def test_format_1_opens_whole():
-    results = lapfed.Results(ROOT / "tests/data/format-1")
+@pytest.mark.parametrize("folder", ["format-1", "format-2"])
+def test_each_format_opens_whole(folder):
+    results = lapfed.Results(ROOT / "tests/data" / folder)
     for name, table in {
         "results": results.runs,
         "sources": results.sources,
