@@ -115,8 +115,10 @@ class OwnLoop:
 
     def _saved(self, name: str) -> Tree:
         model, optimizer = self._learners[name]
-        if _shapes(model) != _shapes(self._initial[name]):
-            raise ValueError("`train` may change a model's weights, but not which tensors it has")
+        if _structure(model) != _structure(self._initial[name]):
+            raise ValueError(
+                "`train` may change a model's weights, but not its layers or which tensors it has"
+            )
         return {"model": as_vector(model), "optimizer": state_of(optimizer) if name else {}}
 
     def _before_step(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Any:
@@ -210,8 +212,11 @@ def only_rows(batch: batches.Batch, kept: Array) -> batches.Batch:
     return replace(batch, rows=batch.rows[kept], inputs=inputs, labels=batch.labels[:, kept])
 
 
-def _shapes(model: nn.Module) -> list[tuple[str, torch.Size]]:
-    return [(name, tensor.shape) for name, tensor in model.state_dict().items()]
+def _structure(model: nn.Module) -> list[tuple[str, object]]:
+    """Dropout is left out, because it acts in training alone."""
+    layers = ((name, type(layer)) for name, layer in model.named_modules())
+    shapes = [(name, tensor.shape) for name, tensor in model.state_dict().items()]
+    return [*(pair for pair in layers if pair[1] not in (nn.Dropout, SharedDropout)), *shapes]
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The server: it takes a stack from its initial weights to one record per run."""
 
 import time
+import warnings
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
@@ -157,7 +158,9 @@ class Server:
         }
         try:
             return as_sent(checkpoint)
-        except TypeError:
+        except TypeError as error:
+            labels = ", ".join(dict.fromkeys(run.label for run in self._stack.runs))
+            warnings.warn(f"If interrupted, {labels} will start again: {error}.", stacklevel=1)
             return None
 
     def _restore(self, checkpoint: Tree) -> None:

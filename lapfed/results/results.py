@@ -48,8 +48,10 @@ class Results:
         return final_module(self.record(scenario, strategy, seed), seed, plugin)
 
     def _find(self, scenario: str, strategy: str, seed: int) -> StoredRun:
-        summary = self.overview
-        return summary.cells[scenario, strategy][{s: i for i, s in enumerate(summary.seeds)}[seed]]
+        for run in self.overview.cells.get((scenario, strategy), ()):
+            if run.seed == seed:
+                return run
+        raise KeyError(f"there is no run of {strategy!r} in {scenario!r} with seed {seed!r}")
 
     @cached_property
     def overview(self) -> Summary:

@@ -60,15 +60,23 @@ def _keep_freed_pages() -> None:
 
 @contextmanager
 def tuned(threads: int) -> Iterator[None]:
-    """Set the process up for training; restore its threads and random state afterwards."""
+    """Set the process up for training; afterwards, undo that and what a plug-in set in torch."""
     _keep_freed_pages()
     before = torch.backends.cudnn.deterministic
+    dtype = torch.get_default_dtype()
     torch.backends.cudnn.deterministic = True
+    torch.set_default_dtype(torch.float32)
     # The moments of a depressed or dead unit decay into denormals, which are slow.
     torch.set_flush_denormal(True)
     try:
-        with torch.random.fork_rng(devices=[]), using_threads(threads):
+        with (
+            torch.random.fork_rng(devices=[]),
+            torch.enable_grad(),
+            torch.autocast("cpu", enabled=False),
+            using_threads(threads),
+        ):
             yield
     finally:
         torch.set_flush_denormal(False)
+        torch.set_default_dtype(dtype)
         torch.backends.cudnn.deterministic = before

@@ -331,3 +331,34 @@ def test_the_trusted_rows_are_never_shown_as_a_source(run):
     }
     for base, methods in (FedAvg, {"aggregate": aggregate}), (Standard, {"objective": objective}):
         assert run(strategies=[strategy(base, review=review, **both, **methods)]).failures.empty
+
+
+@pytest.mark.parametrize(
+    "leak",
+    [
+        lambda: torch.set_grad_enabled(False),
+        lambda: torch.set_default_dtype(torch.float64),
+        lambda: torch.set_autocast_enabled("cpu", True),
+    ],
+)
+def test_a_mode_that_a_plugin_sets_in_torch_reaches_no_other_run(run, leak):
+    def begin_epoch(self, state, epoch):
+        leak()
+
+    beside = run(strategies=[strategy(FedAvg, begin_epoch=begin_epoch), "fedavg", "fedprox"])
+    assert_same_models(run(strategies=["fedavg", "fedprox"]), beside, 1e-5)
+
+
+def test_a_layer_that_train_replaces_is_refused(run):
+    def train(self, site):
+        site.model[3] = torch.nn.Sigmoid()
+
+    assert (
+        "not its layers" in run(strategies=[strategy(FedAvg, train=train)]).failures["error"].item()
+    )
+
+
+def test_state_that_cannot_be_checkpointed_is_pointed_out(run):
+    keeps = strategy(FedAvg, prepare=lambda _, site: site.state.update(kept=torch.nn.ReLU()))
+    with pytest.warns(UserWarning, match="mine will start again.*ReLU"):
+        run(strategies=[keeps], resources__checkpoint_seconds=0)
