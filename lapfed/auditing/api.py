@@ -25,7 +25,8 @@ from lapfed.utils.limits import MAX_AUDITED_SOURCES, check_memory
 
 from . import pipeline, save
 from .audit_data import AuditData
-from .known_answers import Keys, read_gold, read_probabilities
+from .hints import hints
+from .known_answers import Keys, implausible, read_probabilities, with_gold
 from .learners.choose import MODELS, prepare
 from .learners.folds import joined
 from .predictor import Predictor
@@ -93,19 +94,26 @@ def audit(
         audited = replace(audited, times=read_times(table[find_column(table, time)]))
     total = len(records) if records.origins is None else None
     keys = Keys(labelled.records.row_numbers, total, labelled.items, item, label)
-    if gold is not None:
-        audited = replace(audited, gold=read_gold(gold, keys, audited, notes))
+    remarks = hints(labelled, audited)
     outputs = None if probabilities is None else read_probabilities(probabilities, keys, audited)
+    if outputs is not None and (fault := implausible(outputs, audited)):
+        outputs, remarks = None, [fault, *remarks]
+    if gold is not None:
+        audited = with_gold(gold, keys, audited, notes)
+    if outputs is not None and audited.classes:  # gold may have added some
+        added = len(audited.classes) - outputs.shape[1]
+        outputs = np.pad(outputs, ((0, 0), (0, added)), constant_values=outputs.min())
     screened = screen(labelled, _several(keep))
 
     with save.locked(folder) if folder else nullcontext():
-        prepared = prepare(labelled, audited, screened, outputs, model, device)
+        prepared = prepare(labelled, audited, screened, outputs, model, device, remarks)
         found = pipeline.run(prepared.data, prepared.evidence)
         ids = [find_column(table, item)] if item else screened.ids[:1]
-        outcome = summarise(labelled, prepared, found, ids, notes + screened.notes)
+        outcome = summarise(labelled, prepared, found, ids, notes + remarks + screened.notes)
         title = Path(data).resolve().name if isinstance(data, str | Path) else "your data"
         outcome = replace(outcome, title=title, folder=folder)
         if folder:
+            outcome.notes.extend(save.unused_answers(outcome, folder))
             save.save(outcome, folder)
     return outcome
 

@@ -17,6 +17,8 @@ FALSE_ALARMS = 0.025
 """The chance that an audit of clean sources blames any of them."""
 LEAST_FAULT = 0.05
 """A lower excess error rate is not called bad, however certain it is."""
+FEWEST_JUDGED = 10
+"""A source with fewer rows gets no verdict."""
 UNCLEAR = 0.2
 """A source is not cleared if its error rate could be this high."""
 

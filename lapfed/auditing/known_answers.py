@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,23 @@ from lapfed.data.preprocess.categories import Column, as_labels, as_names
 from lapfed.data.preprocess.numbers import as_numbers, decimal_comma
 from lapfed.data.readers.read import Layout, read
 from lapfed.data.readers.tabular import plain_name, with_names
-from lapfed.errors import InputError, unknown
+from lapfed.errors import InputError
 from lapfed.utils.arrays import Array
 
 from .audit_data import AuditData
+from .wording import listing
+
+NO_ANSWERS = {
+    "unsure",
+    "notsure",
+    "unclear",
+    "unknown",
+    "dontknow",
+    "idk",
+    "skip",
+    "skipped",
+    "tbd",
+}
 
 
 @dataclass(frozen=True)
@@ -39,8 +53,10 @@ class Keys:
             names = pd.Series(np.arange(len(self.rows)), np.asarray(self.items, object))
             names = names[names.index.notna() & ~names.index.duplicated()]
             given = pd.Series(np.asarray(as_names(items), object))
-            plain = _unescaped(given).replace(r"^(-?\d+)\.0$", r"\1", regex=True)
-            found = given.map(names).fillna(plain.map(names)).fillna(-1).to_numpy(int)
+            plain = names.set_axis(_plain_ids(pd.Series(names.index)))
+            plain = plain[~plain.index.duplicated(keep=False)]
+            matched = given.map(names).fillna(_unescaped(given).map(names))
+            found = matched.fillna(_plain_ids(given).map(plain)).fillna(-1).to_numpy(int)
             is_named = given.notna().to_numpy()
         if (rows := _column(table, "row")) is not None:
             numbers, firsts = np.unique(self.rows, return_index=True)
@@ -50,8 +66,8 @@ class Keys:
         return None if items is None else found
 
 
-def read_gold(given: Any, keys: Keys, data: AuditData, notes: list[str]) -> Array:
-    """For each item: its true label, or NaN. Rows whose label is empty are passed over."""
+def with_gold(given: Any, keys: Keys, data: AuditData, notes: list[str]) -> AuditData:
+    """With the items' true labels, and any new classes. Empty labels are passed over."""
     key = "row" if keys.items is None else "item"
     if isinstance(given, Mapping) and "label" not in given:
         given = pd.Series(given)
@@ -68,9 +84,12 @@ def read_gold(given: Any, keys: Keys, data: AuditData, notes: list[str]) -> Arra
     is_filled = ~as_labels(cells).isna()
     if not is_filled.any():
         notes.append("No gold label is filled in.")
-        return data.gold
+        return data
+    if keys.items is None:
+        _refuse_stale(table, cells, rows, keys, data)
     if (absent := is_filled & (rows < 0)).sum() == is_filled.sum():
-        raise InputError(f"no {key} of the gold labels is in the data")
+        example = keys.rows[0] if keys.items is None else keys.items[0]
+        raise InputError(f"no {key} of the gold labels is in the data, whose first is {example}")
     if absent.any():
         notes.append(
             f"Left out {absent.sum():,} gold label{'s' * int(absent.sum() > 1)} whose {key} is not "
@@ -78,9 +97,11 @@ def read_gold(given: Any, keys: Keys, data: AuditData, notes: list[str]) -> Arra
         )
     cells, rows = cells[is_filled & ~absent], rows[is_filled & ~absent]
     if data.classes:
+        places = np.flatnonzero(is_filled & ~absent) + 1
+        if new := _new_classes(cells, places, data.classes):
+            notes.append(f"Only the gold labels have the class {listing([repr(n) for n in new])}.")
+            data = replace(data, classes=data.classes + new)
         labels = _as_classes(cells, data.classes)
-        for text in cells[labels < 0].head(1):
-            raise unknown("gold label", str(text), data.classes)
     else:
         labels = as_numbers(cells, decimal_comma(table)).values
         for text in cells[~np.isfinite(labels)].head(1):
@@ -90,7 +111,79 @@ def read_gold(given: Any, keys: Keys, data: AuditData, notes: list[str]) -> Arra
     for row in rows[gold[data.items[rows]] != labels][:1]:
         name = keys.rows[row] if keys.items is None else keys.items[row]
         raise InputError(f"the {key} {name} has two different gold labels")
-    return gold
+    return replace(data, gold=gold)
+
+
+def _refuse_stale(
+    table: pd.DataFrame, answers: Column, rows: Array, keys: Keys, data: AuditData
+) -> None:
+    """review.csv says what each row held. A label may since have been corrected to the answer."""
+    sources, given = _column(table, "source"), _column(table, "given")
+    if sources is None or given is None:
+        return
+    named = _plain_ids(pd.Series(np.asarray(as_names(sources), object)))
+    moved = named.to_numpy() != _plain_ids(pd.Series(data.names)).to_numpy()[data.sources[rows]]
+    relabelled = ~as_labels(answers).isna()
+    for cells in (given, answers):
+        if data.classes:
+            relabelled &= _as_classes(cells, data.classes) != data.y[rows]
+        else:
+            values = as_numbers(cells, decimal_comma(table)).values
+            relabelled &= ~np.isclose(values, data.y[rows], rtol=1e-3)
+    is_stale = (moved | relabelled) & (rows >= 0) & named.notna().to_numpy()
+    if is_stale.any():
+        at = np.flatnonzero(is_stale)[rows[is_stale].argmin()]
+        row, y = rows[at], data.y[rows[at]]
+        raise InputError(
+            f"the gold labels were made for other rows: their source or given differs from the "
+            f"data in {is_stale.sum():,} of them. Row {keys.rows[row]} was {given.iloc[at]} from "
+            f"{sources.iloc[at]}, and is now {data.classes[y] if data.classes else y} from "
+            f"{data.names[data.sources[row]]}. Audit the data that review.csv was made from, with "
+            "no row added, removed or moved"
+        )
+
+
+def _new_classes(cells: Column, places: Array, classes: list[str]) -> list[str]:
+    """Those that every source missed. A typing slip or a shrug is none."""
+    is_new = _as_classes(cells, classes) < 0
+    names = pd.Series(np.asarray(as_labels(cells[is_new]), object), places[is_new])
+    lower = {name.lower(): name for name in classes}
+    for place, name in names.drop_duplicates().items():
+        if re.sub(r"[\W_]", "", name.lower()) in NO_ANSWERS | {""}:
+            advice = "Leave the label empty where the expert could not tell"
+        elif not name[-1].isdigit() and (near := get_close_matches(name.lower(), lower, 1)):
+            advice = f"Did you mean {lower[near[0]]!r}? A new class needs a more distinct name"
+        elif is_new.all() and names.nunique() > 1:
+            advice = f"None is spelled as in the data: {listing(classes, most=20)}"
+        else:
+            continue
+        raise InputError(f"row {place} of the gold labels: unknown gold label {name!r}. {advice}.")
+    return list(names.drop_duplicates())
+
+
+def implausible(outputs: Array, data: AuditData) -> str | None:
+    """Why these cannot be a model's out-of-fold outputs for these rows, if that is plain."""
+    if data.classes:
+        p = np.exp(outputs.astype(float))
+        own, shares = p[np.arange(len(p)), data.y], np.bincount(data.y, None, p.shape[1]) / len(p)
+        fit = own - p @ shares - p.mean(axis=0)[data.y] + p.mean(axis=0) @ shares
+        is_copy = own.min() > 0.999
+    else:
+        ranks = pd.DataFrame({"given": data.y, "predicted": outputs[:, 0]}).rank()
+        fit = (ranks - ranks.mean()).prod(axis=1).to_numpy()
+        is_copy = np.allclose(outputs[:, 0], data.as_targets(data.y), atol=1e-4)
+    opening = f"Your {'probabilities' if data.classes else 'predictions'} were not used: they"
+    if is_copy:
+        return f"{opening} repeat every label exactly, so they cannot be out of fold."
+    # One source that fits is enough, since all the others may share a mistake.
+    error = fit.std() + 1e-9
+    fits_one = (data.means(fit) * np.sqrt(data.sizes) > (data.sigmas + 1) * error).any()
+    if fits_one or fit.mean() * np.sqrt(len(fit)) > 3 * error:
+        return None
+    return (
+        f"{opening} match the labels no better than chance. Check the order of their rows and "
+        "columns."
+    )
 
 
 def read_probabilities(given: Any, keys: Keys, data: AuditData) -> Array:
@@ -174,6 +267,11 @@ def _as_classes(cells: Column, classes: list[str]) -> Array:
 def _unescaped(texts: Column) -> Column:
     """Without the apostrophe that keeps a spreadsheet from running a cell of review.csv."""
     return texts.replace(r"^'(?=[=+\-@])", "", regex=True)
+
+
+def _plain_ids(texts: Column) -> Column:
+    """As a spreadsheet leaves them, which turns 0061 and 61.0 into 61."""
+    return _unescaped(texts).replace(r"^(-?)0*(\d+)(\.0+)?$", r"\1\2", regex=True)
 
 
 def _column(table: pd.DataFrame, *names: str | None) -> "Column | None":

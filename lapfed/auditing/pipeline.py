@@ -10,12 +10,13 @@ from lapfed.data.preprocess.roles import Values
 from lapfed.utils.arrays import Array
 
 from . import spelling
-from .audit_data import LEAST_FAULT, AuditData
+from .audit_data import FEWEST_JUDGED, LEAST_FAULT, AuditData
 from .error_rates import from_votes
 from .error_rates.estimates import Estimates, ModelEstimates
 from .error_rates.over_time import Change, find_changes
 from .error_rates.votes.classes import ClassFindings
 from .error_rates.votes.findings import Findings
+from .error_rates.votes.ratings import RatingFindings
 from .inputs.ablation import Ablation
 from .inputs.column_shift import ColumnShift, find_column_shifts
 from .learners.base import Fit, Learner, TrainingSpec
@@ -62,6 +63,10 @@ class AuditFindings:
     """For each item."""
     confidence: Array = field(init=False)
     """For each item."""
+    spread: Array | None = None
+    """For each rated item: the standard deviation of its true value about `label`."""
+    probes: Array = field(init=False)
+    """The items to review first."""
     chance_wrong: Array = field(init=False)
     """For each row."""
     changes: list[Change] = field(default_factory=list)
@@ -92,6 +97,9 @@ def run(data: AuditData, evidence: Evidence) -> AuditFindings:
     _add_changes(data, found)
     _add_labels(data, found, inferred, checked.labels if checked else None)
     _add_respellings(written, data, found)
+    for verdicts in (found.mislabelled, found.different, found.doubted):
+        verdicts &= data.sizes >= FEWEST_JUDGED
+    found.chance_wrong = found.chance_wrong.clip(0, 1)
 
     if evidence.learner:
         _add_fits(data, evidence.learner, found, met)
@@ -190,7 +198,9 @@ def _add_labels(
 ) -> None:
     found.label, found.confidence = inferred.label, inferred.confidence
     found.chance_wrong = inferred.chance_wrong
-    is_lone = ~(data.is_shared | data.is_gold)
+    found.probes, is_lone = inferred.probes, ~(data.is_shared | data.is_gold)
+    if isinstance(inferred, RatingFindings) and data.is_shared.any():
+        found.spread = np.where(is_lone[data.firsts], np.nan, inferred.deviation)
     in_dispute = np.isin(data.sources, found.rates.disputed)
     may_change = found.mislabelled[data.sources] & ~in_dispute
     if isinstance(inferred, ClassFindings):

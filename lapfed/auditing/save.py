@@ -10,6 +10,8 @@ from typing import Any
 
 import pandas as pd
 
+from lapfed.data.preprocess.categories import as_labels
+from lapfed.data.readers.read import Layout, read
 from lapfed.errors import InputError
 from lapfed.utils import output_folder, storage
 from lapfed.utils.templating import render
@@ -63,6 +65,20 @@ def save(audit: Audit, folder: Path) -> None:
         contents[MODEL] = storage.as_bytes(audit.predictor.as_tree())
     if archive := output_folder.replace_all(folder, contents, FILES, unstable=[MODEL]):
         warnings.warn(f"The earlier audit's files are kept in {archive}.", stacklevel=3)
+
+
+def unused_answers(audit: Audit, folder: Path) -> list[str]:
+    """A note, if the folder's review.csv holds an expert's work that the next one will lack."""
+    try:
+        filled = as_labels(read(folder / REVIEW, Layout()).table["label"]).notna().sum()
+    except (InputError, KeyError):
+        return []
+    if (unused := filled - audit.review["label"].notna().sum()) <= 0:
+        return []
+    return [
+        f"{REVIEW} had {unused:,} filled-in label{'s' * int(unused > 1)} that this audit did not "
+        f"use. That file is now in the newest folder of {folder.name}/earlier; pass it as --gold."
+    ]
 
 
 def check_predictions(path: Path, data: Any) -> None:

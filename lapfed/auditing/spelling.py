@@ -83,7 +83,7 @@ def label_notes(data: AuditData) -> list[str]:
                 continue
         if users[label] == 1:
             alone.append(f"only {data.names[counts[:, label].argmax()]} uses the label {name}")
-        lacking = (counts[:, label] == 0) & (data.sizes * size / len(data.y) > 10)
+        lacking = (counts[:, label] == 0) & (data.sizes * size / len(data.y) > 7)
         if users[label] > 1 and lacking.any():
             unused.append(f"the label {name} is never used by {listing(data.named(lacking))}")
     notes = []

@@ -99,7 +99,7 @@ def _headline(
         if (sources["high"] > UNCHECKED)[~data.trusted[sources.index]].all() or is_small.all():
             in_doubt = []
             sentences.append(
-                f"The labels could not be checked: {_remedy(data, bool(is_small.all()))}"
+                f"The labels could not be checked: {_remedy(data, found, bool(is_small.all()))}"
             )
         elif not in_doubt:
             is_plain = "different-inputs" not in names
@@ -133,9 +133,14 @@ def _headline(
     return " ".join(sentences)
 
 
-def _remedy(data: AuditData, are_small: bool) -> str:
+def _remedy(data: AuditData, found: AuditFindings, are_small: bool) -> str:
     if are_small:
         return "every source has too few rows."
+    if found.rates.disputed:
+        return (
+            "the sources disagree, and either side could be right. Fill in the top of review.csv "
+            "and pass it as --gold, or name a source with --trusted."
+        )
     if data.is_shared.any():
         return "too few sources labelled each item. Fill in review.csv, and pass it as --gold."
     return (

@@ -10,15 +10,15 @@ from lapfed.data.preprocess.roles import Labelled
 from lapfed.diagnosis.rate_estimate import Z95
 from lapfed.utils.arrays import Array
 
-from .audit_data import UNCLEAR, AuditData
+from .audit_data import FEWEST_JUDGED, UNCLEAR, AuditData
 from .error_rates.over_time import Change
 from .inputs.column_shift import ColumnShift
 from .learners.base import losses
 from .pipeline import AuditFindings
 from .wording import listing, moment, percent
 
-VERDICTS = "bad-labels", "different-inputs", "too-few-rows", "ok"
-FEWEST_ROWS, ENOUGH_ROWS = 10, 100
+VERDICTS = "bad-labels", "different-inputs", "ok", "too-few-rows"
+ENOUGH_ROWS = 100
 SHIFTS_NAMED = 4
 MOST_CONFUSIONS, MOST_CLASSES = 12, 12
 LONGEST_TEXT = 300
@@ -27,8 +27,8 @@ LONGEST_TEXT = 300
 def source_table(data: AuditData, found: AuditFindings) -> pd.DataFrame:
     """A row for each source, the worst first. The index is its position in `data.names`."""
     rates, sizes = found.rates, data.sizes
-    is_small = (sizes < FEWEST_ROWS) | ((sizes < ENOUGH_ROWS) & (rates.high > UNCLEAR))
-    ranks = np.select([found.mislabelled, found.different, is_small & ~data.trusted], [0, 1, 2], 3)
+    is_small = (sizes < FEWEST_JUDGED) | ((sizes < ENOUGH_ROWS) & (rates.high > UNCLEAR))
+    ranks = np.select([found.mislabelled, found.different, is_small & ~data.trusted], [0, 1, 3], 2)
     shifts = {s: list(own) for s, own in groupby(found.shifts, lambda shift: shift.source)}
     table = pd.DataFrame(
         {
@@ -62,6 +62,8 @@ def _reason(
         return "; ".join(said + ["its labels do not fit these inputs"] * int(rates.flagged[source]))
     if verdict == "too-few-rows":
         reason = f"{rows} row{'s' * int(rows > 1)} cannot rule out {percent(high)} wrong labels"
+    elif remark and source in rates.disputed:
+        return f"{remark}; up to {percent(high)} of its labels could be wrong"
     elif data.trusted[source]:
         reason = "trusted"
     elif high > UNCLEAR:
@@ -141,6 +143,8 @@ def item_tables(
         keys["row"] = pd.Series(labelled.records.row_numbers[data.firsts[order]])
     best, confidence = pd.Series(spelled(found.label[order], data.classes)), found.confidence[order]
     labels = pd.DataFrame(keys | {"label": best, "confidence": confidence.astype(float).round(4)})
+    if found.spread is not None:
+        labels["spread"] = found.spread[order]
     if item is None:
         given = spelled(data.y, data.classes)
         labels = labels.assign(source=np.array(data.names, object)[data.sources], given=given)
@@ -149,7 +153,8 @@ def item_tables(
     is_gold = ~np.isnan(data.gold[order])
     review = labels.assign(label=best.astype(object).where(is_gold))
     review.insert(len(keys) + 1, "suggested", best)
-    review = _with_columns(review, table, shown).iloc[np.lexsort((confidence, is_gold))]
+    ranks = np.lexsort((confidence, ~np.isin(order, found.probes), is_gold))
+    review = _with_columns(review, table, shown).iloc[ranks]
     return labels, review.reset_index(drop=True)
 
 

@@ -7,6 +7,8 @@ from lapfed.diagnosis.corrections import information
 from lapfed.utils.arrays import Array
 
 PAIRS_NAMED = 3
+FEWEST_CASES = 3
+"""A mistake that was made less often is not given as a percentage."""
 
 
 def percent(share: float) -> str:
@@ -22,7 +24,7 @@ def listing(names: list[str], most: int = 6) -> str:
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
 
 
-def mistakes(joint: Array, classes: list[str], rate: float) -> str:
+def mistakes(joint: Array, classes: list[str], rate: float, rows: float = np.inf) -> str:
     """From the share of a source's rows with each label and true class.
 
     >>> mistakes(np.array([[0.5, 0.2], [0.0, 0.3]]), ["cat", "dog"], 0.2)
@@ -38,7 +40,8 @@ def mistakes(joint: Array, classes: list[str], rate: float) -> str:
     pairs = [
         (joint[label, truth] / joint[:, truth].sum(), classes[truth], classes[label])
         for label, truth in zip(*np.unravel_index(order, wrong.shape), strict=True)
-        if wrong[label, truth] > max(wrong.max() / 3, wrong.sum() * 0.8 / len(joint))
+        if wrong[label, truth]
+        > max(wrong.max() / 3, wrong.sum() * 0.8 / len(joint), FEWEST_CASES / rows)
     ]
     overall = f"about {percent(rate)} of its labels look wrong"
     if not pairs:

@@ -64,7 +64,9 @@ def judge(data: AuditData, found: Findings, judged_here: Array) -> Estimates:
     for source in np.flatnonzero(judged.flagged & judged_here).tolist():
         if isinstance(found, ClassFindings):
             judged.joints[source] = found.confusion(source).toarray().T / data.sizes[source]
-            judged.remarks[source] = mistakes(judged.joints[source], data.classes, rate[source])
+            judged.remarks[source] = mistakes(
+                judged.joints[source], data.classes, rate[source], data.sizes[source]
+            )
             if found.is_rule[source]:
                 label = data.classes[data.y[data.rows_of[source][0]]]
                 judged.remarks[source] = (
@@ -93,7 +95,13 @@ def _judge_two(data: AuditData, found: Findings, judged: Estimates) -> None:
     differs = gaps > (2 * found.tolerance if isinstance(found, RatingFindings) else 0)
     rate = (np.bincount(data.items, differs) > 0)[data.items][data.is_shared].mean()
     if rate > 2 * LEAST_FAULT:
-        share_blame(judged, rate, found.high.max(), f"on {percent(rate)} of the items")
+        share_blame(
+            judged,
+            rate,
+            rate if data.is_shared.all() else found.high.max(),
+            f"on {percent(rate)} of the items",
+        )
+        judged.flagged[:] = False
 
 
 def _rating_fault(data: AuditData, found: RatingFindings, source: int) -> str:
@@ -109,6 +117,8 @@ def _rating_fault(data: AuditData, found: RatingFindings, source: int) -> str:
 
 
 def _tie(data: AuditData, group: Group, source: int) -> str:
+    if len(group.sources) == 1:
+        return f"differs systematically from {listing(data.named(group.rivals), most=4)}"
     others = listing(data.named([other for other in group.sources if other != source]), most=4)
     if group.kind == "camp":
         return f"is in a camp with {others}"

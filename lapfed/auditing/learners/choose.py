@@ -48,11 +48,15 @@ def prepare(
     outputs: Array | None,
     model: str,
     device: str,
+    remarks: list[str],
 ) -> Prepared:
+    """`remarks` may say why there is nothing to judge by."""
     arrays, columns = labelled.records.arrays, {n: labelled.columns[n] for n in screened.usable}
     if arrays is None and not columns:
         if outputs is None and not (data.is_shared | data.is_gold).any():
-            raise InputError(" ".join(["no column is left to learn from.", *screened.notes]))
+            raise InputError(
+                " ".join(["no column is left to learn from.", *screened.notes, *remarks])
+            )
         return Prepared(data, Evidence({}, outputs=outputs))
     if arrays is not None:
         encoding = Encoding.of_arrays(arrays, model == "pretrained", labelled.records.column)

@@ -18,6 +18,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
+from scipy.special import betaincinv
 
 from lapfed.errors import InputError
 from lapfed.utils.arrays import Array
@@ -25,6 +26,7 @@ from lapfed.utils.arrays import Array
 from . import confusions
 from .candidates import Candidates
 from .dependence import correlation
+from .dissent import Dissent, find_dissents
 from .findings import Findings, Group, interval, with_trust
 from .groups import Pairs, with_copies
 from .votes import Votes
@@ -43,6 +45,12 @@ UNSEEN_BY_INPUTS = 1 / 3
 """Where only inputs check a label: the part of their own doubt that is taken to be its fault."""
 RIVAL_SHARE = 0.3
 """A camp may be right if it casts this share of the votes where it dissents."""
+FINER_IS_RIGHT = 0.45
+"""The chance, before any gold, that a source is right to use a class that the rest never do."""
+PROBES, DISSENTS_PROBED = 10, 3
+"""So many gold labels settle a dissent, and so many dissents are put first for review."""
+SMALL_PANEL = 10
+"""More voters than this are seldom all wrong where they know the class."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,7 +149,13 @@ def _infer(pairs: Pairs, candidates: Candidates, gold: Array, votes: Votes) -> C
         by_rules = np.bincount(votes.items, ~fit.is_rule[votes.sources]) == 0
         evenly = confusions.normalised(by_votes)
         beliefs.append(np.where(by_rules[:, None] & (not fit.worth), evenly, beliefs[0]))
-    camps = _weigh_camps(pairs, votes, candidates, gold, beliefs)
+    consensus = candidates.classes[np.arange(len(gold)), beliefs[0].argmax(axis=1)]
+    dissents = find_dissents(votes, consensus)
+    groups = _weigh_camps(pairs, votes, candidates, gold, consensus, beliefs)
+    in_camps = {source for group in groups if group.rivals for source in group.sources}
+    lone = [dissent for dissent in dissents if dissent.source not in in_camps]
+    groups += _weigh_dissents(lone, candidates, gold, beliefs)
+    is_measured = _allow_for_shared_mistakes(votes, candidates, gold, beliefs)
     is_vote = candidates.classes[votes.items] == votes.labels[:, None]
     slot, is_listed = is_vote.argmax(axis=1), is_vote.any(axis=1)
     # Only inputs can dispute a source that met no other and no gold. Even they show only how much
@@ -157,7 +171,10 @@ def _infer(pairs: Pairs, candidates: Candidates, gold: Array, votes: Votes) -> C
     unseen = most * np.sqrt(chances[0].mean() / votes.by_source(votes.turnout[votes.items]))
     if has_inputs:  # which would dispute a mistake that all of an item's voters made
         unseen = unseen.clip(0, np.mean(fit.prior.argmax(axis=1) != by_votes.argmax(axis=1)))
-    low, high, checked = interval(votes, chances, is_gold, has_inputs, unseen)
+    low, high, checked = interval(votes, chances, is_gold, has_inputs, 0 if is_measured else unseen)
+    is_regular = np.zeros(len(slot), bool)
+    for dissent in dissents:
+        is_regular |= (votes.sources == dissent.source) & np.isin(votes.items, dissent.items)
     belief = beliefs[0]
     if has_inputs:
         by_inputs = confusions.normalised(fit.prior)
@@ -167,7 +184,7 @@ def _infer(pairs: Pairs, candidates: Candidates, gold: Array, votes: Votes) -> C
     listed = belief * (candidates.classes < candidates.count)
     return ClassFindings(
         label=candidates.classes[np.arange(len(listed)), listed.argmax(axis=1)],
-        confidence=listed.max(axis=1),
+        confidence=listed.max(axis=1).clip(0, 1),
         chance_wrong=chances[0],
         rate=votes.by_source(chances[0]),
         low=low,
@@ -176,7 +193,9 @@ def _infer(pairs: Pairs, candidates: Candidates, gold: Array, votes: Votes) -> C
         is_gold=is_gold,
         dependence=likeliest,
         inputs_worth=fit.worth,
-        groups=camps,
+        groups=groups,
+        systematic=votes.by_source(chances[0] * (is_regular & ~is_gold[votes.items])),
+        probes=_probes(votes, dissents, is_gold),
         votes=votes,
         candidates=candidates,
         belief=belief,
@@ -227,14 +246,18 @@ def _are_useful(candidates: Candidates, fit: confusions.Fit) -> bool:
 
 
 def _weigh_camps(
-    pairs: Pairs, votes: Votes, candidates: Candidates, gold: Array, beliefs: list[Array]
+    pairs: Pairs,
+    votes: Votes,
+    candidates: Candidates,
+    gold: Array,
+    consensus: Array,
+    beliefs: list[Array],
 ) -> list[Group]:
     """Name the camps, and give a large one's answers their chance in `beliefs`.
 
     Votes cannot say which of two conventions is right. Nor can inputs, whose model learnt from
     the votes. So the chance is the camp's share of the votes, until gold labels say otherwise.
     """
-    consensus = candidates.classes[np.arange(len(gold)), beliefs[0].argmax(axis=1)]
     dissents, named, fitted = votes.labels != consensus[votes.items], [], len(beliefs)
     for camp in pairs.camps(dissents):
         if len(set(votes.voices[camp])) == 1:
@@ -260,6 +283,74 @@ def _weigh_camps(
             belief[is_contested] += chance * (theirs - belief)[is_contested]
         beliefs += [side for side, p in ((theirs, chance), (ours, 1 - chance)) if p > 0.05]
     return named
+
+
+def _weigh_dissents(
+    dissents: list[Dissent], candidates: Candidates, gold: Array, beliefs: list[Array]
+) -> list[Group]:
+    """Give a lone source's view its chance in `beliefs`, and name those that are still in doubt.
+
+    The share of the contested items on which it is right has a beta posterior, from their gold.
+    """
+    named = {}
+    bounds: list[Array] = []
+    for dissent in dissents:
+        items, known = dissent.items, gold[dissent.items]
+        won, lost = np.sum(known == dissent.label), np.sum((known >= 0) & (known != dissent.label))
+        if not (dissent.is_finer or won > lost):
+            continue
+        won, lost = won + FINER_IS_RIGHT, lost + 1 - FINER_IS_RIGHT
+        least, most = betaincinv(won, lost, [0.025, 0.975])
+        theirs, ours = candidates.classes[items] == dissent.label, beliefs[0][items]
+        bounds = bounds or [beliefs[0].copy(), beliefs[0].copy()]
+        for belief in beliefs:
+            belief[items] += won / (won + lost) * (theirs - belief[items])
+        for bound, chance in zip(bounds, (least, most), strict=True):
+            bound[items] = ours + chance * (theirs - ours)
+        if least < 0.5 < most:
+            named[dissent.source] = Group("camp", [dissent.source], dissent.rivals)
+    beliefs += bounds
+    return list(named.values())
+
+
+def _probes(votes: Votes, dissents: list[Dissent], is_gold: Array) -> Array:
+    """Items whose gold labels would settle the dissents that touch the most labels."""
+    probes = [np.zeros(0, int)]
+    for dissent in dissents[:DISSENTS_PROBED]:
+        is_large = len(dissent.items) > len(is_gold) / 20
+        if dissent.is_finer or (is_large and votes.turnout[dissent.items].mean() <= SMALL_PANEL):
+            known = is_gold[dissent.items]
+            probes.append(dissent.items[~known][: max(PROBES - known.sum(), 0)])
+    return np.concatenate(probes)
+
+
+def _allow_for_shared_mistakes(
+    votes: Votes, candidates: Candidates, gold: Array, beliefs: list[Array]
+) -> bool:
+    """Whether gold overturns more than `beliefs` allow. If so, they are corrected.
+
+    The votes are then taken to say nothing on a share of the items, which gold measures.
+    """
+    is_met = votes.turnout > 1
+    tested = is_met & (gold >= 0)
+    if not tested.any():
+        return False
+    evenly = candidates.is_used / candidates.is_used.sum(axis=1, keepdims=True)
+    certain = candidates.classes[tested] == gold[tested, None]
+    expected, by_chance = beliefs[0][tested][certain], evenly[tested][certain]
+    grid = np.linspace(0, 1, 101)
+    fits = np.array([np.log(expected + at * (by_chance - expected) + 1e-3).sum() for at in grid])
+    least, most = grid[fits > fits.max() - 2][[0, -1]]
+    if not least:
+        return False
+    # Gold that the votes may not predict at all could be a list of corrections, and no sample.
+    likeliest, least = (grid[fits.argmax()], least) if most < 1 else (0, 0)
+    shares = [likeliest] * len(beliefs) + [least, most]
+    beliefs[:] = [
+        belief + share * is_met[:, None] * (evenly - belief)
+        for belief, share in zip([*beliefs, beliefs[0], beliefs[0]], shares, strict=True)
+    ]
+    return True
 
 
 def _tally(votes: Votes, candidates: Candidates, chosen: Array) -> Array:

@@ -53,6 +53,10 @@ class Findings:
     """The correlation of two sources' mistakes on an item."""
     inputs_worth: float
     """0 if the inputs say nothing, and near 1 if they can be taken as they are."""
+    systematic: Array
+    """For each source: the part of `rate` that follows a rule, and may be the others' fault."""
+    probes: Array = field(default_factory=lambda: np.zeros(0, int))
+    """The items that an expert should see first, since their gold labels would settle many more."""
     groups: list[Group] = field(default_factory=list)
     doubted: list[int] = field(default_factory=list)
     """Trusted sources that are clearly worse than the rest, and were treated like them."""
@@ -68,7 +72,9 @@ class Findings:
                 np.where(self.label == untrusting.label, untrusting.confidence, 0).clip(0.99),
                 self.confidence,
             ),
-            high=np.where(believed, np.maximum(untrusting.rate, self.high), self.high),
+            high=np.where(
+                believed, np.maximum(untrusting.rate - untrusting.systematic, self.high), self.high
+            ),
         )
 
 
@@ -82,6 +88,7 @@ def with_trust(
 
     Independent sources can. A crowd that errs together cannot, since it would find fault with the
     truth itself, so it only discredits a source that looks clearly worse than its own members.
+    Nor does a systematic difference count against a trusted source.
     """
     is_trusted = np.zeros(votes.source_count, bool) if trusted is None else np.asarray(trusted)
     if is_trusted.dtype != bool or is_trusted.shape != (votes.source_count,):
@@ -91,8 +98,9 @@ def with_trust(
         return found
     others = ~is_trusted[votes.sources]
     usual = found.chance_wrong[others].mean() if others.any() else np.median(found.rate)
-    doubted = is_trusted & (found.low > usual + LEAST_FAULT)
-    believed = is_trusted & ~doubted & ((found.low < 0.01) | (found.dependence > 0.1))
+    doubted = is_trusted & (found.low - found.systematic > usual + LEAST_FAULT)
+    err_together = (found.dependence > 0.1) | (found.systematic > 0)
+    believed = is_trusted & ~doubted & ((found.low < 0.01) | err_together)
     if believed.any():
         own = believed[votes.sources]
         least, most = np.full((2, votes.item_count), np.nan)
@@ -134,7 +142,7 @@ def interval(
     margin = np.hypot(margin, UNSEEN_EITHER_WAY * unseen)
     low = rates.min(axis=0) - np.hypot(margin, below)
     high = rates.max(axis=0) + np.hypot(margin, above) + UNSEEN_ABOVE * unseen
-    return low.clip(0, 1), high.clip(0, 1), checked
+    return low.clip(votes.by_source(wrong * ~is_open), 1), high.clip(0, 1), checked
 
 
 def _firsts(votes: Votes) -> Array:

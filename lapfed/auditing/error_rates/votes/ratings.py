@@ -21,7 +21,7 @@ from scipy.special import ndtr
 from lapfed.errors import InputError
 from lapfed.utils.arrays import Array
 
-from .findings import Findings, interval, with_trust
+from .findings import LEAST_FAULT, Findings, interval, with_trust
 from .groups import Pairs, with_copies
 from .votes import Votes
 
@@ -91,6 +91,8 @@ def _infer(
     tame = np.minimum(np.abs(gaps), max(5 * _spread(gaps), 1))  # or wild values set the tolerance
     error, tame_error = (np.sqrt(votes.by_source(g**2 + variance[items])) for g in (gaps, tame))
     typical = _typical(votes, tame_error)
+    if is_gold.any():  # a bias that gold shows in most sources must not excuse itself
+        typical = min(typical, 2 * _typical(votes, np.sqrt(fit.noise)))
     limit = max(TOLERANCE * typical, 1e-3) if tolerance is None else tolerance / unit
 
     def chance_beyond(gaps: Array, variance: Array) -> Array:
@@ -101,18 +103,22 @@ def _infer(
     unseen = typical**2 / (1 + is_gold.sum() / PRIOR_VOTES) * ~is_gold
     chances = [chance_beyond(gaps, v[items]) for v in (variance, variance + unseen)]
     low, high, checked = interval(votes, chances, is_gold, fit.explained > USEFUL_INPUTS)
+    rate, slope = votes.by_source(chances[0]), fit.slope[votes.sources].clip(1e-6)
+    undone = (y - fit.offset[votes.sources]) / slope - fit.value[items]
+    systematic = rate - votes.by_source(chance_beyond(undone, variance[items]))
     return RatingFindings(
         label=np.where(is_gold, gold, centre + unit * fit.value),
-        confidence=1 - chance_beyond(np.zeros(len(gold)), variance),
+        confidence=1 - chance_beyond(np.zeros(len(gold)), variance + unseen),
         chance_wrong=chances[0],
-        rate=votes.by_source(chances[0]),
+        rate=rate,
+        systematic=systematic * (systematic > LEAST_FAULT),
         low=low,
         high=high,
         checked=checked,
         is_gold=is_gold,
         dependence=float(shared / (typical**2 + shared + 1e-12)),
         inputs_worth=fit.worth * unit,
-        deviation=unit * np.sqrt(variance),
+        deviation=unit * np.sqrt(variance + unseen),
         tolerance=unit * limit,
         offset=unit * fit.offset + centre * (1 - fit.slope),
         slope=fit.slope,
