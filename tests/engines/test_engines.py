@@ -168,7 +168,7 @@ def test_a_killed_driver_leaves_no_process_and_resumes(experiment, tmp_path, eng
         done = command(*arguments)
         assert done.returncode == 1
         assert "a Flower node broke down" in done.stderr and "the same command" in done.stderr
-        assert list(lapfed.Results(tmp_path / "out").runs["status"]) == ["failed"]
+        assert list(lapfed.Results(tmp_path / "out").runs["status"]) == ["unfinished"]
         assert len(list((tmp_path / "out/.unfinished").glob("*.safetensors"))) == 2
     assert command(*arguments).returncode == 0
     unbroken = train(experiment, tmp_path / "local", doomed(tmp_path), engine="local")
