@@ -43,6 +43,15 @@ def test_the_top_of_the_review_or_trust_settles_a_systematic_dissent(rng, seen_a
         assert bad(found) == list(others) and (found.labels["label"] == truth).mean() > 0.93
 
 
+@pytest.mark.parametrize(("shares", "slips"), [([0.45, 0.42, 0.13], 0.03), (None, 0.1)])
+def test_a_missed_class_may_be_rare_or_amid_noise(rng, shares, slips):
+    truth = rng.choice(3, 900, p=shares)
+    rest = {name: np.where(truth == 2, 1, flip(rng, truth, slips)) for name in "abc"}
+    cast = votes(**rest, expert=flip(rng, truth, slips))
+    assert not bad(audit(cast, item="item"))
+    assert bad(audit(cast, item="item", trusted="expert")) == list("abc")
+
+
 def test_gold_can_also_side_with_the_many(rng):
     truth = rng.integers(2, size=600)
     odd = np.where((truth == 1) & (rng.random(600) < 0.6), 2, truth)

@@ -51,7 +51,8 @@ def judge(data: AuditData, found: Findings, judged_here: Array) -> Estimates:
     if standard.any():
         better = standard & (found.rate <= np.median(found.rate[standard]))
         usual = np.average(found.rate[better], weights=data.sizes[better])
-    if (believed & judged_here).any() and not standard.sum() > 2:
+    # The rest set no standard if they are few, or share a mistake that a trusted source avoids.
+    if (believed & judged_here).any() and (standard.sum() <= 2 or found.systematic[believed].any()):
         usual = min(usual, found.rate[believed & judged_here].mean())
     labelled = Votes.of(data.items, data.sources, data.y).items_labelled
     by_luck = data.sigmas * np.sqrt(usual * (1 - usual) / labelled)

@@ -54,7 +54,8 @@ def find_dissents(votes: Votes, consensus: Array) -> list[Dissent]:
             continue
         items = np.unique(votes.items[(cell == at) & (weights > 0)])
         rivals = np.unique(votes.sources[np.isin(votes.items, items) & ~differs & ~own])
-        is_unused = np.sum(agreed[own] == labels[at]) < LEAST_SHARE * len(items)
+        backing = np.bincount(votes.items, weights * (votes.labels == labels[at]) * ~own)
+        is_unused = np.sum(2 * backing > votes.turnout - 1) < LEAST_SHARE * len(items)
         is_finer = bool(is_unused and shares[at] < NEARLY_ALL)
         found.append(Dissent(int(sources[at]), int(labels[at]), items, rivals.tolist(), is_finer))
     return found

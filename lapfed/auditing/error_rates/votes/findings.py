@@ -67,6 +67,7 @@ class Findings:
         return replace(
             self,
             is_gold=is_gold,
+            systematic=untrusting.systematic,
             confidence=np.where(
                 self.is_gold & ~is_gold,
                 np.where(self.label == untrusting.label, untrusting.confidence, 0).clip(0.99),
