@@ -48,7 +48,8 @@ def test_a_missed_class_may_be_rare_or_amid_noise(rng, shares, slips):
     truth = rng.choice(3, 900, p=shares)
     rest = {name: np.where(truth == 2, 1, flip(rng, truth, slips)) for name in "abc"}
     cast = votes(**rest, expert=flip(rng, truth, slips))
-    assert not bad(audit(cast, item="item"))
+    first = audit(cast, item="item")
+    assert not bad(first) and (first.labels["label"] == truth)[truth < 2].mean() > 0.95
     assert bad(audit(cast, item="item", trusted="expert")) == list("abc")
 
 

@@ -49,8 +49,6 @@ FINER_IS_RIGHT = 0.45
 """The chance, before any gold, that a source is right to use a class that the rest never do."""
 PROBES, DISSENTS_PROBED = 10, 3
 """So many gold labels settle a dissent, and so many dissents are put first for review."""
-SMALL_PANEL = 10
-"""More voters than this are seldom all wrong where they know the class."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,11 +148,14 @@ def _infer(pairs: Pairs, candidates: Candidates, gold: Array, votes: Votes) -> C
         evenly = confusions.normalised(by_votes)
         beliefs.append(np.where(by_rules[:, None] & (not fit.worth), evenly, beliefs[0]))
     consensus = candidates.classes[np.arange(len(gold)), beliefs[0].argmax(axis=1)]
-    dissents = find_dissents(votes, consensus)
+    # By counting, since EM may give a class that hardly anyone votes for to any cluster of items.
+    tally = _tally(votes, candidates, np.ones(len(votes.items), bool)) + 1e-6 * beliefs[0]
+    counted = candidates.classes[np.arange(len(gold)), tally.argmax(axis=1)]
+    dissents = find_dissents(votes, counted)
     groups = _weigh_camps(pairs, votes, candidates, gold, consensus, beliefs)
     in_camps = {source for group in groups if group.rivals for source in group.sources}
     lone = [dissent for dissent in dissents if dissent.source not in in_camps]
-    groups += _weigh_dissents(lone, candidates, gold, beliefs)
+    groups += _weigh_dissents(lone, candidates, gold, counted, beliefs)
     is_measured = _allow_for_shared_mistakes(votes, candidates, gold, beliefs)
     is_vote = candidates.classes[votes.items] == votes.labels[:, None]
     slot, is_listed = is_vote.argmax(axis=1), is_vote.any(axis=1)
@@ -195,7 +196,7 @@ def _infer(pairs: Pairs, candidates: Candidates, gold: Array, votes: Votes) -> C
         inputs_worth=fit.worth,
         groups=groups,
         systematic=votes.by_source(chances[0] * (is_regular & ~is_gold[votes.items])),
-        probes=_probes(votes, dissents, is_gold),
+        probes=_probes(dissents, is_gold),
         votes=votes,
         candidates=candidates,
         belief=belief,
@@ -286,7 +287,11 @@ def _weigh_camps(
 
 
 def _weigh_dissents(
-    dissents: list[Dissent], candidates: Candidates, gold: Array, beliefs: list[Array]
+    dissents: list[Dissent],
+    candidates: Candidates,
+    gold: Array,
+    counted: Array,
+    beliefs: list[Array],
 ) -> list[Group]:
     """Give a lone source's view its chance in `beliefs`, and name those that are still in doubt.
 
@@ -297,10 +302,16 @@ def _weigh_dissents(
     for dissent in dissents:
         items, known = dissent.items, gold[dissent.items]
         won, lost = np.sum(known == dissent.label), np.sum((known >= 0) & (known != dissent.label))
-        if not (dissent.is_finer or won > lost):
+        if not (dissent.is_finer or (dissent.is_worth_testing and won > lost)):
             continue
         won, lost = won + FINER_IS_RIGHT, lost + 1 - FINER_IS_RIGHT
         least, most = betaincinv(won, lost, [0.025, 0.975])
+        if dissent.is_finer and least < 0.5:  # EM may have filled that class with any items
+            is_own, is_usual = (candidates.classes == c for c in (dissent.label, dissent.usual))
+            is_own &= (counted == dissent.usual)[:, None]
+            for belief in beliefs + bounds:
+                moved = belief * is_own
+                belief += moved.sum(axis=1, keepdims=True) * is_usual - moved
         theirs, ours = candidates.classes[items] == dissent.label, beliefs[0][items]
         bounds = bounds or [beliefs[0].copy(), beliefs[0].copy()]
         for belief in beliefs:
@@ -313,12 +324,11 @@ def _weigh_dissents(
     return list(named.values())
 
 
-def _probes(votes: Votes, dissents: list[Dissent], is_gold: Array) -> Array:
+def _probes(dissents: list[Dissent], is_gold: Array) -> Array:
     """Items whose gold labels would settle the dissents that touch the most labels."""
     probes = [np.zeros(0, int)]
     for dissent in dissents[:DISSENTS_PROBED]:
-        is_large = len(dissent.items) > len(is_gold) / 20
-        if dissent.is_finer or (is_large and votes.turnout[dissent.items].mean() <= SMALL_PANEL):
+        if dissent.is_worth_testing:
             known = is_gold[dissent.items]
             probes.append(dissent.items[~known][: max(PROBES - known.sum(), 0)])
     return np.concatenate(probes)

@@ -17,6 +17,8 @@ CLEARER = 4
 """It is this many times as common as a mistake on the source's best class, or is `NEARLY_ALL`."""
 NEARLY_ALL = 0.85
 MOST = 50
+LARGE_PANEL = 10
+"""So many voters are seldom all wrong about a class that they know."""
 
 
 @dataclass(frozen=True)
@@ -25,9 +27,13 @@ class Dissent:
     label: int
     """What the source says on `items`, to which the rest give one other label."""
     items: Array
+    usual: int
+    """That other label."""
     rivals: list[int]
     is_finer: bool
     """Whether it splits a class with a label that the rest all but never use."""
+    is_worth_testing: bool
+    """Whether it is finer, or opposes a small panel on many items."""
 
 
 def find_dissents(votes: Votes, consensus: Array) -> list[Dissent]:
@@ -57,5 +63,12 @@ def find_dissents(votes: Votes, consensus: Array) -> list[Dissent]:
         backing = np.bincount(votes.items, weights * (votes.labels == labels[at]) * ~own)
         is_unused = np.sum(2 * backing > votes.turnout - 1) < LEAST_SHARE * len(items)
         is_finer = bool(is_unused and shares[at] < NEARLY_ALL)
-        found.append(Dissent(int(sources[at]), int(labels[at]), items, rivals.tolist(), is_finer))
+        is_large = len(items) > votes.item_count / 20
+        to_test = is_finer or bool(is_large and votes.turnout[items].mean() < LARGE_PANEL)
+        usual = int(consensus[items[0]])
+        found.append(
+            Dissent(
+                int(sources[at]), int(labels[at]), items, usual, rivals.tolist(), is_finer, to_test
+            )
+        )
     return found
