@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -66,6 +67,7 @@ def tuned(threads: int) -> Iterator[None]:
     dtype = torch.get_default_dtype()
     torch.backends.cudnn.deterministic = True
     torch.set_default_dtype(torch.float32)
+    np.finfo(np.float32), np.finfo(np.float64)  # older NumPy measures these once, with denormals
     # The moments of a depressed or dead unit decay into denormals, which are slow.
     torch.set_flush_denormal(True)
     try:

@@ -75,7 +75,9 @@ def _read_lines(path: Path) -> list[str]:
             check_memory(5 * len(content), str(path))
     # Names and codes look like a mess in any encoding, so none is ruled out for that. Bytes are
     # hardly ever valid UTF-8 by chance.
-    found = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, threshold=100)
+    found = charset_normalizer.from_bytes(
+        content, cp_isolation=ENCODINGS, threshold=100, preemptive_behaviour=False
+    )
     if (text := min(found, key=lambda match: match.encoding != "utf_8", default=None)) is None:
         raise InputError("it is not text in a known encoding. Save it as UTF-8")
     if not text.encoding.startswith(("utf", "ascii")):
