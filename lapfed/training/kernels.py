@@ -64,21 +64,17 @@ def tuned(threads: int) -> Iterator[None]:
     """Set the process up for training; afterwards, undo that and what a plug-in set in torch."""
     _keep_freed_pages()
     before = torch.backends.cudnn.deterministic
-    dtype = torch.get_default_dtype()
+    dtype, autocast = torch.get_default_dtype(), torch.is_autocast_enabled("cpu")
     torch.backends.cudnn.deterministic = True
     torch.set_default_dtype(torch.float32)
     np.finfo(np.float32), np.finfo(np.float64)  # older NumPy measures these once, with denormals
     # The moments of a depressed or dead unit decay into denormals, which are slow.
     torch.set_flush_denormal(True)
     try:
-        with (
-            torch.random.fork_rng(devices=[]),
-            torch.enable_grad(),
-            torch.autocast("cpu", enabled=False),
-            using_threads(threads),
-        ):
+        with torch.random.fork_rng(devices=[]), torch.enable_grad(), using_threads(threads):
             yield
     finally:
         torch.set_flush_denormal(False)
         torch.set_default_dtype(dtype)
+        torch.set_autocast_enabled("cpu", autocast)
         torch.backends.cudnn.deterministic = before

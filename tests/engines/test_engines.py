@@ -169,7 +169,8 @@ def test_a_killed_driver_leaves_no_process_and_resumes(experiment, tmp_path, eng
         assert done.returncode == 1
         assert "a Flower node broke down" in done.stderr and "the same command" in done.stderr
         assert list(lapfed.Results(tmp_path / "out").runs["status"]) == ["unfinished"]
-        assert len(list((tmp_path / "out/.unfinished").glob("*.safetensors"))) == 2
+        saved = {file.stem for file in (tmp_path / "out/.unfinished").glob("*.safetensors")}
+        assert "plan" in saved and len(saved - {"plan", "scores"}) == 1  # the checkpoint
     assert command(*arguments).returncode == 0
     unbroken = train(experiment, tmp_path / "local", doomed(tmp_path), engine="local")
     assert_agree(lapfed.Results(tmp_path / "out"), unbroken, 0 if engine == "ray" else 1e-3)

@@ -103,7 +103,7 @@ EDITS = {
         {"train": lambda _, site: zero(torch.from_numpy(site.rows.y))},
     ),
     "own loop's layers": (
-        "not which tensors",
+        "which tensors",
         FedAvg,
         {"train": lambda _, site: site.model.add_module("more", torch.nn.Linear(1, 1))},
     ),
