@@ -220,6 +220,7 @@ def test_regression():
 
 
 @pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.slow
 def test_images(channels):
     rng = np.random.default_rng(0)
     truth, source = rng.integers(2, size=400), np.arange(400) % 4

@@ -22,6 +22,7 @@ def test_flowers_fedavg_is_ours(run, model):
     assert theirs.runs["fingerprint"].item() == ours.runs["fingerprint"].item()
 
 
+@pytest.mark.slow
 def test_flowers_server_optimisers_leave_batch_norm_sound(run):
     names = [
         "FedAdam",
