@@ -154,15 +154,6 @@ def average(
     return np.asarray(totals.cpu().numpy() / np.where(counts, counts, np.nan))
 
 
-def each_row(
-    measure: Callable[[Tensor, Tensor], Tensor], network: Network, batcher: SourceBatcher
-) -> Array:
-    """(members, rows): `measure` of every row."""
-    steps = _evaluate(network, [batcher])
-    parts = [measure(outputs, network.device.put(step.labels)) for step, outputs in steps]
-    return torch.cat(parts, dim=1).cpu().numpy()
-
-
 def predict(network: Network, batcher: SourceBatcher) -> Tensor:
     """(the batcher's members, rows, outputs)"""
     return torch.cat(
